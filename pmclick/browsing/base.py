@@ -22,6 +22,23 @@ def bernoulli_log_prob(clicks: ArrayLike, p: Array) -> Array:
     return jnp.log(jnp.maximum(jnp.where(clicks, p, 1 - p), TINY))
 
 
+class Tally(NamedTuple):
+    """How many showings of a list gave each slot each of four fates."""
+
+    below: Any  # skipped, with no click further down
+    last: Any  # clicked, with no click further down
+    passed: Any  # skipped, above a click
+    went_on: Any  # clicked, above another click
+
+    @property
+    def clicks(self) -> Any:
+        return self.last + self.went_on
+
+    @property
+    def showings(self) -> Any:
+        return self.below + self.passed + self.clicks
+
+
 class PageClicks(dist.Distribution):
     """The clicks on a page, with the slots on the last axis.
 
@@ -114,6 +131,6 @@ class Browsing(Part):
         """Return the distribution of the clicks on each page."""
         raise NotImplementedError
 
-    def evidence(self, latent: str, clicks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def evidence(self, latent: str, tally: Tally) -> tuple[np.ndarray, np.ndarray]:
         """Guess how far each slot counts for and against a pair latent, to start a fit."""
-        return clicks / 2, clicks / 2
+        return tally.clicks / 2, tally.clicks / 2

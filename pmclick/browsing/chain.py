@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.typing import ArrayLike
 
-from pmclick.browsing.base import TINY, PageClicks, Slots
+from pmclick.browsing.base import TINY, PageClicks, Slots, Tally
 from pmclick.browsing.position import (
     DepthCurve,
     Grouped,
@@ -50,6 +50,28 @@ class ChainClicks(PageClicks):
 
         return self._down_the_page(step)
 
+    def tallied_log_prob(self, tally: Tally) -> Array:
+        """Return `log_prob` summed over each list's showings, of which it needs only the tally.
+
+        The user examined every slot down to the last click, so only what follows needs a recursion.
+        """
+
+        def step(quiet: Array, slot: tuple[Array, Array]) -> tuple[Array, Array]:
+            r, s = slot
+            return (1 - r) * (1 - s + s * quiet), quiet
+
+        # The probability of no click from a slot down, for a user who examines that slot.
+        slots = jnp.moveaxis(self.r, -1, 0), jnp.moveaxis(self.s, -1, 0)
+        from_top, from_next = jax.lax.scan(step, jnp.ones_like(slots[0][0]), slots, reverse=True)
+        r, s, t, g = self.r, self.s, self.t, self.g
+        by_slot = (
+            _log_power(r * (1 - t + t * jnp.moveaxis(from_next, 0, -1)), tally.last)
+            + _log_power((1 - r) * s, tally.passed)
+            + _log_power(r * t, tally.went_on)
+        )
+        started = _log_power(g, (tally.passed + tally.clicks)[..., 0])
+        return by_slot.sum(-1) + started + _log_power(1 - g + g * from_top, tally.below[..., 0])
+
     def _down_the_page(self, step: Callable, *more: Array) -> Array:
         arrays = jnp.broadcast_arrays(self.r, self.s, self.t, *more)
         start = jnp.broadcast_to(self.g, arrays[0].shape[:-1]).astype(self.r.dtype)
@@ -57,9 +79,8 @@ class ChainClicks(PageClicks):
         return jnp.moveaxis(jax.lax.scan(step, start, slots)[1], 0, -1)
 
 
-def followed_by_a_click(clicks: np.ndarray) -> np.ndarray:
-    """Mark the clicks of each list that were not its last."""
-    return clicks & (clicks[:, ::-1].cumsum(axis=1)[:, ::-1] > 1)
+def _log_power(p: Array, times: Array) -> Array:
+    return times * jnp.log(jnp.maximum(p, TINY))
 
 
 class Transitions(NamedTuple):
@@ -126,9 +147,8 @@ class SDBN(Chain):
     def transitions(self, scope: Scope, slots: Slots) -> Transitions:
         return Transitions(1.0, 1 - slots.latents["satisfaction"])
 
-    def evidence(self, latent: str, clicks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        went_on = followed_by_a_click(clicks)
-        return 0.5 * (clicks & ~went_on), went_on
+    def evidence(self, latent: str, tally: Tally) -> tuple[np.ndarray, np.ndarray]:
+        return tally.last / 2, tally.went_on
 
 
 @dataclass(frozen=True, repr=False)

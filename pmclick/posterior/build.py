@@ -20,8 +20,9 @@ from pmclick.program.density import Density
 from pmclick.program.design import Design, only
 from pmclick.program.layout import Layout
 from pmclick.program.pages import PageDensity
-from pmclick.program.runtime import compiled, on_host
+from pmclick.program.runtime import on_host
 from pmclick.program.spec import RELEVANCE, Spec
+from pmclick.program.traces import kept
 from pmclick.terms.inputs import identity, take
 
 type Method = Literal["svi", "map", "mcmc"]
@@ -107,7 +108,7 @@ def _unpack(layout: Layout, points: Any) -> dict[str, Any]:
     return {name: v for name, v in values.items() if layout.places[name].site.input is None}
 
 
-_constrained = compiled(_unpack, static_argnums=0)
+_constrained = kept(_unpack, static=1)
 
 
 def _table(density: Density, name: str, values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from pmclick.browsing import Everything
-from pmclick.browsing.chain import followed_by_a_click
 from pmclick.inference.nuts import Sampling
 from pmclick.logs import ClickLog
 from pmclick.logs.collapse import collapse
@@ -57,7 +56,7 @@ def infer_by_counting(
         )
         order = np.argsort(-w * r, axis=1, kind="stable")
         r_read, clicks_read = (np.take_along_axis(a, order, axis=1) for a in (r, clicked))
-        went_on = followed_by_a_click(clicks_read)
+        went_on = clicks_read & (clicks_read[:, ::-1].cumsum(axis=1)[:, ::-1] > 1)
         could = clicks_read & (np.arange(shown.shape[1]) < shown.sum(axis=1, keepdims=True) - 1)
         stay = (weight[:, 0] @ went_on + 0.5) / (weight[:, 0] @ could + 1)
         gate = np.minimum(

@@ -14,7 +14,7 @@ from pmclick.program import sharding, story
 from pmclick.program.blocks import Arrays, Blocks, Share, sum_blocks
 from pmclick.program.design import Design
 from pmclick.program.layout import Coded, Coder, Layout, Members, extended, settled
-from pmclick.program.runtime import compiled
+from pmclick.program.traces import kept
 from pmclick.terms import Scope
 from pmclick.terms.scope import Site
 
@@ -102,7 +102,8 @@ def _evaluate(
     noise: Any,
     data: Data,
     share: Share,
-) -> Evaluation:
+) -> tuple:
+    """Return the fields of an `Evaluation`."""
     (own, shared, tables), pull_back, note = jax.vjp(
         lambda point, noise: stage(layout, point, noise, data), point, noise, has_aux=True
     )
@@ -118,10 +119,10 @@ def _evaluate(
         notes.append(sums.notes)
     gradient, by_noise = pull_back(Stage(jnp.ones_like(own), by_shared, by_tables))
     by_noise = by_noise if layout.spec.browsing.competing else gradient[:0]
-    return Evaluation(jnp.concatenate(values), gradient, by_noise, notes)
+    return jnp.concatenate(values), gradient, by_noise, notes
 
 
-evaluate = compiled(_evaluate, static_argnums=(0, 1, 2))
+evaluate = kept(_evaluate, static=3)
 
 
 class Measured(NamedTuple):
@@ -143,9 +144,8 @@ class Potential(NamedTuple):
 
     def __call__(self, arguments: tuple[Any, Data], point: Array) -> Array:
         def with_gradient(point: Array, arguments: tuple[Any, Data]) -> tuple[Array, Array]:
-            result = _evaluate(self.stage, self.block, self.layout, point, *arguments, Share())
-            values = result.values if self.wide else result.values - arguments[1].reference
-            return -values.sum(), -result.gradient
+            values, gradient, *_ = _evaluate(*self[:3], point, *arguments, Share())
+            return -(values if self.wide else values - arguments[1].reference).sum(), -gradient
 
         energy = jax.custom_vjp(lambda *both: with_gradient(*both)[0])
         energy.defvjp(with_gradient, lambda gradient, weight: (weight * gradient, None))
@@ -195,7 +195,8 @@ class Density:
         dtype, kind = np.float64 if self.wide else np.float32, type(self)
         with jax.enable_x64(self.wide):
             arguments = point.astype(dtype, copy=False), noise.astype(dtype, copy=False)
-            return evaluate(kind.stage, kind.block, self.layout, *arguments, self._data, share)
+            parts = kind.stage, kind.block, self.layout
+            return Evaluation(*evaluate(*parts, *arguments, self._data, share))
 
     def __call__(
         self, point: np.ndarray, noise: np.ndarray, part: int = 0, parts: int = 1

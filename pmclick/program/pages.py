@@ -6,7 +6,6 @@ a factor on both, and the log of a further factor on the failures.
 """
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pmclick.browsing.base import Tally
+from pmclick.logs.collapse import ranges
 from pmclick.program import story
 from pmclick.program.beta import log_beta, log_gamma_draw
 from pmclick.program.blocks import Arrays, Blocks, block_count, deal
@@ -21,7 +22,9 @@ from pmclick.program.density import Data, Density, Potential, Stage, first_stage
 from pmclick.program.design import only
 from pmclick.program.layout import Coded, Layout, size_class
 from pmclick.program.runtime import compiled
-from pmclick.program.spec import RELEVANCE, Spec
+from pmclick.program.spec import Spec
+from pmclick.program.tallies import Tallied, tallied
+from pmclick.terms.rows import slots_of
 
 _SLOTS_IN_BLOCK = 5000
 _LATENTS_IN_PIECE = 8192
@@ -34,8 +37,8 @@ class PageBlock(NamedTuple):
 
     numbers: Any
     shown: Any
-    clicks: Any  # None if there are none
-    weight: Any
+    clicks: Any  # None if there are none, or a `Tally` of them
+    weight: Any  # None with a tally
 
 
 class Pairs(NamedTuple):
@@ -105,7 +108,9 @@ _latents = compiled(lambda *arguments: _exact(*arguments)[1], static_argnums=0)
 def _block(spec: Spec, shared: Arrays, rows: Arrays, block: PageBlock) -> tuple[Array, None]:
     slots = scope(shared, block.numbers, rows, story.sites(spec).rows)
     latents = {name: rows[f"@{name}"] for name in spec.latents}
-    clicks = story.page_clicks(spec, slots, rows["@curve"], latents, block.shown)
+    clicks: Any = story.page_clicks(spec, slots, rows["@curve"], latents, block.shown)
+    if isinstance(block.clicks, Tally):
+        return clicks.tallied_log_prob(block.clicks).sum(), None
     if block.clicks is None:
         return clicks.unclicked_log_prob(block.weight).sum(), None
     return clicks.weighted_log_prob(block.clicks, block.weight).sum(), None
@@ -119,62 +124,43 @@ class PageDensity(Density):
         coded = self.coder(only(design.values, self.spec.row_inputs), tables.rows)
         coded.codes["@curve"] = design.slot.astype(np.int32)
         coded.codes.update({f"@{name}": design.pair.astype(np.int32) for name in self.spec.latents})
-        pairs = size_class(len(design.pairs))
-        guess, groups = np.zeros((2, len(self.spec.latents), pairs)), []
-        starts = design.rows.log.lists.starts
-        for lists, unclicked in self._groups():
+        every = tallied(design, merge=tables.chained)
+        starts, cell, tally, _ = every
+        groups, heaviest, showings = [], 0.0, tally.showings
+        for lists, unclicked in _groups(every, self.spec.browsing.competing):
             depth = int(np.diff(starts)[lists].max())
             count = block_count(len(lists) * depth, _SLOTS_IN_BLOCK)
-            hands = deal(design.rows.impressions.take(starts[lists]), count)
-            rows, shown = design.rows.slots(lists[hands].ravel(), depth)
-            cell = design.cell[rows.at]
-            weight = rows.impressions * shown * (hands >= 0).reshape(-1, 1) * (cell >= 0)
-            clicks = (rows.clicks > 0) & shown
-            for latent, name in enumerate(self.spec.latents):
-                for side, evidence in enumerate(self._evidence(name, clicks)):
-                    amounts = (evidence * weight).ravel()
-                    guess[side, latent] += np.bincount(design.pair[cell].ravel(), amounts, pairs)
-            shape = *hands.shape, depth
-            numbers, codes = coded.take(cell.reshape(shape))
-            block = PageBlock(numbers, *(a.reshape(shape) for a in (shown, clicks, weight)))
-            block = block._replace(clicks=None) if unclicked else block
+            hands = deal(showings[starts[lists]], count)
+            at, shown = slots_of(starts, lists[hands], depth)
+            real = shown & (hands >= 0)[..., None]
+            numbers, codes = coded.take(cell[at])
+            weight = showings[at] * real
+            if every.merged:
+                block = PageBlock(numbers, shown, Tally(*(n[at] * real for n in tally)), None)
+            else:
+                clicks = None if unclicked else (tally.clicks > 0)[at] & shown
+                block = PageBlock(numbers, shown, clicks, weight)
             groups.append(Blocks(np.int32(count), codes, block))
+            heaviest = max(heaviest, weight.sum(axis=(1, 2)).max())
 
+        guess = self._guess(every)
         self.free, self.noise = guess.size, 2 * guess.size
-        padded = np.arange(pairs).clip(max=len(design.pairs) - 1)
+        padded = np.arange(guess.shape[-1]).clip(max=len(design.pairs) - 1)
         each_pair = Pairs(self.coder(design.pair_values, tables.pairs).take(padded), guess)
-        heaviest = max(blocks.data.weight.sum(axis=(1, 2)).max() for blocks in groups)
         data = Data(self.grid, self.coder.bags, tuple(groups), each_pair)
         return data, max(int(blocks.count) for blocks in groups), heaviest
 
-    def _groups(self) -> list[tuple[np.ndarray, bool]]:
-        """Return the lists that share a shape, and whether they are known to be unclicked."""
-        rows, competing = self.design.rows, self.spec.browsing.competing
-        starts = rows.log.lists.starts
-        lengths, rest = np.diff(starts), self.design.cell.take(starts[:-1]) >= 0
-        unclicked = np.add.reduceat(rows.clicks, starts[:-1]) == 0
-        # The orders of competing pairs double with each slot, and matter only if there is a click.
-        groups = []
-        for cheap in (unclicked, lengths <= lengths.max() - 2) if competing else ():
-            if np.count_nonzero(rest & cheap) >= _MANY_LISTS:
-                groups += [(g, cheap is unclicked) for g in _similar_lengths(lengths, rest & cheap)]
-                rest &= ~cheap
-        return groups + [(lists, False) for lists in _similar_lengths(lengths, rest)]
-
-    @cached_property
-    def _examined(self) -> np.ndarray:
-        """A first guess at how often each slot is examined."""
-        rows = self.design.rows
-        slot = rows.at - rows.log.lists.starts.take(rows.list_of_row)
-        shown = rows.impressions * (self.design.cell >= 0)
-        rate = (np.bincount(slot, shown * (rows.clicks > 0)) + 1) / (np.bincount(slot, shown) + 2)
-        return 0.8 * rate / rate[np.bincount(slot, shown) > 0].max()
-
-    def _evidence(self, name: str, clicks: np.ndarray) -> tuple[np.ndarray, ...]:
-        if name != RELEVANCE:
-            return self.spec.browsing.evidence(name, clicks)
-        above_a_click = np.logical_or.accumulate(clicks[:, ::-1], axis=1)[:, ::-1]
-        return clicks, ~clicks * np.where(above_a_click, 1, self._examined[: clicks.shape[1]])
+    def _guess(self, lists: Tallied) -> np.ndarray:
+        """Return each site's first counts. A slot's CTR suggests how often it is examined."""
+        tally, sizes = lists.tally, np.diff(lists.starts)
+        slot = ranges(0 * sizes, sizes)
+        shown = np.bincount(slot, tally.showings)
+        rate = (np.bincount(slot, tally.clicks) + 1) / (shown + 2)
+        examined = 0.8 * rate / rate[shown > 0].max()
+        evidence = [(tally.clicks, tally.passed + tally.below * examined[slot])]
+        evidence += [self.spec.browsing.evidence(n, tally) for n in self.spec.browsing.pair_latents]
+        pair, pairs = self.design.pair[lists.cell], size_class(len(self.design.pairs))
+        return np.swapaxes([[np.bincount(pair, n, pairs) for n in both] for both in evidence], 0, 1)
 
     def guides(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the priors' shapes and the sites' counts, each as (2, latents, pairs)."""
@@ -195,6 +181,19 @@ class PageDensity(Density):
         """Return the logit of each latent, as (latents, pairs), at a point of the potential."""
         with jax.enable_x64(True):
             return np.asarray(_latents(self.layout, point.astype(float), *arguments), np.float32)
+
+
+def _groups(lists: Tallied, competing: bool) -> list[tuple[np.ndarray, bool]]:
+    """Return the lists that share a shape, and whether they are known to be unclicked."""
+    lengths, first = np.diff(lists.starts), lists.starts[:-1]
+    rest, unclicked = lists.cell[first] >= 0, np.add.reduceat(lists.tally.clicks, first) == 0
+    # The orders of competing pairs double with each slot, and matter only if there is a click.
+    groups = []
+    for cheap in (unclicked, lengths <= lengths.max() - 2) if competing else ():
+        if np.count_nonzero(rest & cheap) >= _MANY_LISTS:
+            groups += [(g, cheap is unclicked) for g in _similar_lengths(lengths, rest & cheap)]
+            rest &= ~cheap
+    return groups + [(chosen, False) for chosen in _similar_lengths(lengths, rest)]
 
 
 def _similar_lengths(lengths: np.ndarray, used: np.ndarray) -> list[np.ndarray]:

@@ -40,7 +40,7 @@ def compile_cache() -> Iterator[None]:
         if not _restore and jax.config.jax_compilation_cache_dir is None:
             _restore.update(
                 _configure(
-                    jax_compilation_cache_dir=os.environ.get("PMCLICK_CACHE") or _user_cache(),
+                    jax_compilation_cache_dir=cache_folder(),
                     jax_persistent_cache_min_compile_time_secs=0.0,
                     jax_compilation_cache_max_size=2**27,  # each write reads the whole folder
                 )
@@ -55,10 +55,10 @@ def compile_cache() -> Iterator[None]:
                 _restore.clear()
 
 
-def _user_cache() -> str:
+def cache_folder() -> str:
     from platformdirs import user_cache_dir
 
-    return user_cache_dir("pmclick")
+    return os.environ.get("PMCLICK_CACHE") or user_cache_dir("pmclick")
 
 
 def _configure(**settings: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from pmclick.browsing import PageClicks, Slots
+from pmclick.browsing.chain import ChainClicks
 from pmclick.browsing.last_click import HistoryClicks
 from pmclick.browsing.position import click_probability, with_odds
 from pmclick.program.spec import RELEVANCE, Spec
@@ -110,6 +111,7 @@ class Sites(NamedTuple):
     grid: tuple[Site, ...]
     pairs: tuple[Site, ...]
     rows: tuple[Site, ...]  # those of the grid are left out, unless the rows use them too
+    chained: bool  # whether the clicks on a page are `ChainClicks`
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ class _Recorder(Scope):
 def sites(spec: Spec) -> Sites:
     """Find the sites by telling the story once, on shapes alone."""
     found: dict[str, Site] = {}
-    tables: list[tuple[Site, ...]] = []
+    told: list[Any] = []
 
     def tell(slots: Array) -> None:
         grid = _Recorder({}, slots[0], spec.browsing.ratio_inputs, found)
@@ -155,10 +157,12 @@ def sites(spec: Spec) -> Sites:
         with jax.ensure_compile_time_eval():
             beta_priors(spec, pairs, levels(spec, grid).top)
             if spec.factors:
-                context(spec, rows, slots)
+                clicks: Any = context(spec, rows, slots)
             else:
-                page_clicks(spec, rows, slots, dict.fromkeys(spec.latents, slots), slots > 0)
-        tables.extend(tuple(scope.tables.values()) for scope in (grid, pairs, rows))
+                latents = dict.fromkeys(spec.latents, slots)
+                clicks = page_clicks(spec, rows, slots, latents, slots > 0)
+        told.extend(tuple(scope.tables.values()) for scope in (grid, pairs, rows))
+        told.append(type(clicks) is ChainClicks)
 
     jax.eval_shape(tell, jax.ShapeDtypeStruct((1, 2), jnp.float32))
     for name, prior in spec.priors:
@@ -166,7 +170,7 @@ def sites(spec: Spec) -> Sites:
     # JAX keeps a NumPy constant at the precision that it first met, which breaks a float64 trace.
     with jax.ensure_compile_time_eval(), jax.enable_x64(False):
         every = [s._replace(prior=jax.tree.map(_off_numpy, s.prior)) for s in found.values()]
-    return Sites(tuple(every), *tables)
+    return Sites(tuple(every), *told)
 
 
 def _off_numpy(value: Any) -> Any:

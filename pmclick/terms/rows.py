@@ -120,9 +120,8 @@ class Rows:
 
     def slots(self, lists: np.ndarray, depth: int) -> tuple["Rows", np.ndarray]:
         """Lay these lists out as (lists, depth), and say which slots hold a row of their own."""
-        starts = self.log.lists.starts
-        at, ends = starts[lists, None] + np.arange(depth), starts[lists + 1, None]
-        return self.select(np.minimum(at, ends - 1)), at < ends
+        at, shown = slots_of(self.log.lists.starts, lists, depth)
+        return self.select(at), shown
 
     def every_history(self, counts: int) -> "Rows":
         """Add two axes to slots: the last click above, and the number of clicks above less one."""
@@ -150,6 +149,12 @@ class Rows:
         count = total - total[self.log.lists.starts[self.list_of_row]]
         last = np.r_[-1, np.flatnonzero(clicked)][total]
         return np.where(count > 0, last, -1), count
+
+
+def slots_of(starts: np.ndarray, lists: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each slot's row, on a new last axis, and which slots are not padding."""
+    at, ends = starts[lists, None] + np.arange(depth), starts[lists + 1, None]
+    return np.minimum(at, ends - 1), at < ends
 
 
 def _list(rows: Rows) -> np.ndarray:
