@@ -40,8 +40,15 @@ def in_threads[A, B](function: Callable[[A], B], items: Iterable[A]) -> Iterator
     return _pool(os.getpid()).map(function, items)
 
 
+def for_rows[A, B](function: Callable[[A], B], items: Iterable[A], rows: int) -> Iterator[B]:
+    """Map over work on so many rows: in threads, if they are enough to repay that."""
+    return in_threads(function, items) if rows > ROWS_IN_PIECE else map(function, items)
+
+
 def in_pieces(function: Callable[[slice], Any], rows: int, dtype: Any) -> np.ndarray:
     """Fill an array from slices, whose temporaries stay in cache and need no fresh memory."""
+    if rows <= ROWS_IN_PIECE:
+        return np.asarray(function(slice(None)), dtype)
     result = np.empty(rows, dtype)
 
     def fill(start: int) -> None:

@@ -11,6 +11,7 @@ from numpyro import handlers
 from scipy.special import expit, log_expit, logsumexp
 
 import pmclick as pc
+from pmclick.browsing.base import Tally
 from pmclick.program.cells import CellDensity
 from pmclick.program.design import Design
 from pmclick.program.pages import PageDensity
@@ -124,6 +125,11 @@ def test_gradients_stay_finite_with_all_clicks_or_none(name, click):
         pair, clicks, skips = blocks.data.counts
         shown = np.add(clicks, skips)
         data = blocks.data._replace(counts=Counts(pair, shown * click, shown * (1 - click)))
+    elif isinstance(tally := blocks.data.clicks, Tally):
+        shown, none = np.asarray(tally.showings), 0 * tally.last
+        last = shown * (np.cumsum(shown[..., ::-1] > 0, axis=-1)[..., ::-1] == 1)
+        fates = (none, last, none, shown - last) if click else (shown, none, none, none)
+        data = blocks.data._replace(clicks=Tally(*fates))
     else:
         data = blocks.data._replace(clicks=np.asarray(blocks.data.shown) & bool(click))
     density._data = density._data._replace(groups=(blocks._replace(data=jax.device_put(data)),))

@@ -11,8 +11,10 @@ from scipy.special import expit
 
 import pmclick as pc
 from pmclick.logs.merge import concatenate
+from pmclick.posterior.training import summarise
 from pmclick.program import pages
 from pmclick.program.design import Design
+from pmclick.program.tallies import tallied
 
 
 def covered(fit, test):
@@ -254,3 +256,26 @@ def test_cheaper_forms_for_short_and_unclicked_pages_change_nothing(fitted, monk
     point, noise = rng.normal(0, 0.3, whole.layout.size + whole.free), rng.normal(size=whole.noise)
     for ours, expected in zip(split(point, noise), whole(point, noise), strict=True):
         np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=0.01)
+
+
+@pytest.mark.parametrize("model", ["dbn", "ccm"])
+def test_tallying_a_chain_changes_nothing(model, monkeypatch, quick_compilation):
+    frame = pc.simulate.dbn(800, queries=20, depth=5, min_depth=1, items=60).log.to_frame()
+    log = pc.ClickLog(frame.assign(weight=1 + frame["page"].astype(int) % 3))
+    spec = pc.MODELS[model](start=True).bind(log)
+    design = Design.of(spec, summarise(spec, log).counts)
+    merged = pages.PageDensity(design)
+    monkeypatch.setattr(pages, "tallied", lambda design, merge: tallied(design, merge=False))
+    apart = pages.PageDensity(design)
+    assert merged._host.groups[0].data.shown.size < apart._host.groups[0].data.shown.size
+    rng = np.random.default_rng(0)
+    point, noise = rng.normal(0, 0.3, apart.layout.size + apart.free), rng.normal(size=apart.noise)
+    for ours, expected in zip(merged(point, noise), apart(point, noise), strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=0.01)
+
+
+def test_a_page_with_several_weights_is_not_tallied(split):
+    frame = split("dbn")[1].to_frame()
+    log = pc.ClickLog(frame.assign(weight=frame["position"]))
+    spec = pc.DBN().bind(log)
+    assert not tallied(Design.of(spec, summarise(spec, log).counts), merge=True).merged

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from scipy.special import betaln, expit, log_expit, logsumexp
+from scipy.special import betaln, digamma, expit, log_expit, logsumexp
 
 from pmclick.program.beta import log_beta
 from pmclick.program.quadrature import Counts, integrate
@@ -64,3 +64,5 @@ def test_log_beta_matches_scipy():
     a, b = np.meshgrid(np.geomspace(1e-3, 1e7, 30), np.geomspace(1e-3, 1e7, 30))
     with jax.enable_x64(True):
         np.testing.assert_allclose(jax.jit(log_beta)(a, b), betaln(a, b), rtol=1e-7, atol=1e-6)
+        slopes = jax.jit(jax.grad(lambda a, b: log_beta(a, b).sum(), (0, 1)))(a, b)
+    np.testing.assert_allclose(slopes, digamma([a, b]) - digamma(a + b), rtol=1e-6, atol=1e-7)

@@ -303,7 +303,7 @@ def test_spark_fits_and_scores(spark, fitted, split, tmp_path):
 @pytest.mark.parametrize("model", ["pbm", "dbn"])
 def test_minibatches_give_the_same_answer(split, fitted, monkeypatch, model):
     expected = fitted(model, "position").relevance()
-    monkeypatch.setattr(guide, "_BLOCKS_IN_BATCH", 0.5)
+    monkeypatch.setattr(guide, "_BLOCKS_IN_BATCH", 0.25)
     gaps = pc.MODELS[model]().fit(split("position")[0]).relevance()["mean"] - expected["mean"]
     assert 0 < np.sqrt(np.mean((gaps / expected["sd"]) ** 2)) < 0.15
 

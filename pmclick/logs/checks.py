@@ -12,6 +12,7 @@ from pmclick.logs.errors import COUNT_FROM_ONE, MAX_POSITION, LogError, listed, 
 from pmclick.logs.labels import as_labels, constant_label
 from pmclick.logs.numerals import as_numbers, spellings
 from pmclick.logs.times import as_times
+from pmclick.threads import for_rows
 
 BLOCKS = ("ad", "organic")
 _BLOCK_CODES = {"ad": 0, "ads": 0, "sponsored": 0, "paid": 0, "organic": 1, "natural": 1}
@@ -50,12 +51,13 @@ def canonical_columns(
 ) -> dict[str, Any]:
     """Check and convert the columns that have a role. What a rule changes is added to `notes`."""
     out: dict[str, Any] = {role: values.array for role, values in given.items()}
-    for role in LABELS:
-        if role in given:
-            out[role] = as_labels(given[role])
-            if role != "user":
-                fix = f"every row needs its {role}. Fill it in or remove the row."
-                refuse(out[role].codes < 0, given[role], fix)
+    named = {role: given[role] for role in LABELS if role in given}
+    encoded = for_rows(as_labels, named.values(), len(given["item"]))
+    for role, labels in zip(named, encoded, strict=True):
+        out[role] = labels
+        if role != "user":
+            fix = f"every row needs its {role}. Fill it in or remove the row."
+            refuse(labels.codes < 0, given[role], fix)
     if "query" not in given:
         out["query"] = constant_label(ONLY_QUERY, len(given["item"]))
     if "block" in given:
@@ -130,7 +132,8 @@ def _outcomes(given: dict[str, pd.Series], rules: Rules, notes: list[str]) -> di
         notes.append(f"{excess.sum():,} rows had more {role}s than {what} and were capped.")
         return np.minimum(counts, most)
 
-    out: dict[str, Any] = {r: _counts(given[r]) for r in ("impressions", "click") if r in given}
+    counted = [role for role in ("impressions", "click") if role in given]
+    out: dict[str, Any] = {r: _counts(given[r]).astype(np.int64, copy=False) for r in counted}
     if "click" in out:
         fix = "to count at most one click for each impression"
         fix += "." if "impressions" in out else ", or add an 'impressions' column."
@@ -167,4 +170,4 @@ def _counts(values: pd.Series) -> np.ndarray:
     if counts.dtype.kind == "f":
         bad |= counts != np.floor(counts)
     refuse(bad, values, "a count is a whole number, 0 or more. Correct it or remove the row.")
-    return counts.astype(np.int64, copy=False)
+    return counts

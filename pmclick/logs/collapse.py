@@ -11,7 +11,7 @@ import pyarrow as pa
 from pmclick.logs.clicklog import ClickLog
 from pmclick.logs.errors import refuse
 from pmclick.logs.pages import Lists
-from pmclick.threads import ROWS_IN_PIECE, in_pieces, in_threads, threads
+from pmclick.threads import ROWS_IN_PIECE, for_rows, in_pieces, in_threads, threads
 
 _GOLDEN, _LAST_SHIFT = np.array([0x9E3779B97F4A7C15, 31], np.uint64)
 _ROUNDS = [
@@ -64,7 +64,7 @@ def group(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.ndar
 
 def _numbered(values: np.ndarray) -> tuple[np.ndarray, int]:
     """Number integers in order of first appearance, and count the distinct ones."""
-    if len(values) < 8 * ROWS_IN_PIECE:
+    if len(values) < 2 * ROWS_IN_PIECE:
         numbers, seen = pd.factorize(values)
         return numbers, len(seen)
     parts = np.array_split(values, min(threads(), 4))
@@ -116,7 +116,8 @@ def _distinct_pages(log: ClickLog, columns: Sequence[str], reads: Reads) -> _Cop
 
 
 def _taken(frame: pd.DataFrame, names: Sequence[str], rows: Any, **more: Any) -> ClickLog:
-    columns = {name: frame[name].array.take(rows) for name in names} | more
+    arrays = [frame[name].array for name in names]
+    columns = dict(zip(names, for_rows(lambda a: a[rows], arrays, len(rows)), strict=True)) | more
     return ClickLog.unchecked(pd.DataFrame(columns, pd.RangeIndex(len(rows)), copy=False))
 
 
@@ -226,7 +227,7 @@ class _Digits:
             whole = column.dtype.kind in "bi"
             low, high = (int(column.min()), int(column.max())) if whole else (0, rows)
             if high - low >= rows:
-                column = pd.factorize(column)[0]
+                column = (_numbered if column.dtype.kind == "u" else pd.factorize)(column)[0]
                 low, high = int(column.min()), int(column.max())
             if self.count * (high - low + 1) >= 2**62:
                 key, self.count = _numbered(in_pieces(self.packed, rows, np.int64))

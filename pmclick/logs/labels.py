@@ -68,7 +68,8 @@ def factorize(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
         if changes is not None:
             heads = np.flatnonzero(np.append(True, changes))
             codes, labels = _numbered(values.iloc[heads])
-            return np.repeat(codes.astype(np.int32), np.diff(heads, append=len(values))), labels
+            codes = codes.astype(np.min_scalar_type(-len(labels) - 1))
+            return np.repeat(codes, np.diff(heads, append=len(values))), labels
     return _numbered(values)
 
 
@@ -80,6 +81,8 @@ def _numbered(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
     low, high = int(array.min()), int(array.max())
     if high - low > 2 * len(array):
         return values.factorize()
+    if (array[1:] > array[:-1]).all():
+        return np.arange(len(array)), pd.Index(array, copy=True)
     table, codes = np.full(high - low + 1, -1, np.int32), np.empty(len(array), np.int32)
     labels, count = [], 0
     for start in range(0, len(array), ROWS_IN_PIECE):

@@ -1,6 +1,6 @@
 """A collapsed log, encoded for one model: its cells, its pairs and its examination grid."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +11,19 @@ from pmclick.logs.collapse import group
 from pmclick.program.spec import Spec
 from pmclick.terms.inputs import Input, Values, find, identity, take
 from pmclick.terms.rows import Rows
+from pmclick.threads import for_rows
 
 type Encoded = dict[str, Values]
 type States = dict[str, pd.DataFrame]
 
 
 def encode(sources: Iterable[Input], rows: Rows, states: States) -> Encoded:
-    return {source.name: source.encode(rows, states[source.name]) for source in sources}
+    return _each(lambda source: source.encode(rows, states[source.name]), sources, rows)
+
+
+def _each[T](function: Callable[[Input], T], sources: Iterable[Input], rows: Rows) -> dict[str, T]:
+    named = {source.name: source for source in sources}
+    return dict(zip(named, for_rows(function, named.values(), rows.at.size), strict=True))
 
 
 def only(values: Encoded, sources: Iterable[Input]) -> Encoded:
@@ -56,10 +62,12 @@ class Design:
             used &= rows.column("block") == "ad"
         if not used.any():
             raise LogError(f"The log has no {'ad ' * spec.ads_only}impressions to fit.")
-        cells, place = rows.select(np.flatnonzero(used)).merged(spec.named, totals=True)
-        cell = np.full(len(used), -1)
-        cell[used] = place
-        states = {source.name: source.learn(cells) for source in spec.inputs}
+        if used.all():
+            cells, cell = rows.merged(spec.named, totals=True)
+        else:
+            cell = np.full(len(used), -1)
+            cells, cell[used] = rows.select(np.flatnonzero(used)).merged(spec.named, totals=True)
+        states = _each(lambda source: source.learn(cells), spec.inputs, cells)
         values = encode(spec.inputs, cells, states)
 
         pair = find(states[spec.pair.name]["hash"].to_numpy(), spec.pair.hashes(cells))

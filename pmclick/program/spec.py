@@ -142,4 +142,6 @@ class Spec:
         made: dict[str, np.ndarray] = {}
         for source in self.inputs:
             made |= source.observe(log) if training else source.prepare(log)
-        return log.assign(**made) if made else log
+        # A bare array would be copied.
+        columns = {name: pd.Series(v, log.frame.index, copy=False) for name, v in made.items()}
+        return log.assign(**columns) if made else log

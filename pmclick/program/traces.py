@@ -22,9 +22,14 @@ from pmclick.program.runtime import cache_folder, compiled
 _MOST_FILES = 200
 _DIGEST = hashlib.sha256().digest_size
 # Taken on import, so that it describes the code that runs even if the files then change.
-_CODE = jax.__version__, numpyro.__version__, np.__version__, *(
-    (str(path), (stat := path.stat()).st_mtime_ns, stat.st_size)
-    for path in sorted(Path(__file__).parents[1].rglob("*.py"))
+_CODE = (
+    jax.__version__,
+    numpyro.__version__,
+    np.__version__,
+    *(
+        (str(path), (stat := path.stat()).st_mtime_ns, stat.st_size)
+        for path in sorted(Path(__file__).parents[1].rglob("*.py"))
+    ),
 )
 
 

@@ -18,6 +18,11 @@ MOST_CLICKS_COUNTED = 3
 
 def hash_labels(values: pd.Series | np.ndarray) -> np.ndarray:
     """Hash labels so that they match between logs exactly when their canonical text does."""
+    hashes, place = _hashed(values)
+    return hashes[place]
+
+
+def _hashed(values: pd.Series | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     array = getattr(values, "array", values)
     if isinstance(array, pd.Categorical) and len(array.categories) <= len(array):
         codes, labels = array.codes, array.categories
@@ -29,7 +34,7 @@ def hash_labels(values: pd.Series | np.ndarray) -> np.ndarray:
         text = labels.astype(str).astype(object)
     else:
         text = canonical_labels(pd.Index(labels)).to_numpy(object)
-    return np.append(pd.util.hash_array(text, categorize=False), MISSING)[codes]
+    return np.append(pd.util.hash_array(text, categorize=False), MISSING), codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,25 +46,33 @@ class Rows:
         history: For each of them, the row of the last click above (-1 for none) and the number of
             clicks above. None reads these from the log's own clicks.
         totals: The impressions and clicks of all the rows that each one stands for.
+        is_whole: Whether `at` is every row in order, so that a column needs no copy.
     """
 
     log: ClickLog
     at: np.ndarray
     history: tuple[np.ndarray, np.ndarray] | None = None
     totals: tuple[np.ndarray, np.ndarray] | None = None
+    is_whole: bool = False
     _memory: dict[Hashable, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, log: ClickLog) -> "Rows":
-        return cls(log, np.arange(len(log)))
+        return cls(log, np.arange(len(log)), is_whole=True)
 
     def select(self, at: np.ndarray) -> "Rows":
-        return replace(self, at=at, history=None, totals=None)
+        return replace(self, at=at, history=None, totals=None, is_whole=False)
+
+    def _own(self, values: np.ndarray) -> np.ndarray:
+        return values if self.is_whole else values[self.at]
 
     def column(self, name: str) -> np.ndarray:
         """Return the values of a column of the log, or of one in `DERIVED`."""
         if name not in DERIVED:
-            values = self._stored(name).array.take(self.at.ravel())
+            stored = self._stored(name)
+            if isinstance(stored.dtype, np.dtype):
+                return self._own(stored.to_numpy())
+            values = stored.array.take(self.at.ravel())
             return np.asarray(values).reshape(self.at.shape)
         if name not in self._derived:
             self._derived[name] = DERIVED[name].compute(self)
@@ -76,7 +89,8 @@ class Rows:
         if name in DERIVED:
             values = self.column(name)
             return values if values.dtype == np.uint64 else mix(values)
-        return self.remember(("hashes", name), lambda: hash_labels(self._stored(name)))[self.at]
+        hashes, place = self.remember(("hashes", name), lambda: _hashed(self._stored(name)))
+        return hashes[self._own(place)]
 
     def remember[T](self, name: Hashable, compute: Callable[[], T]) -> T:
         """Work something out for the whole log, once for all selections of its rows."""
@@ -86,11 +100,13 @@ class Rows:
 
     @property
     def whole(self) -> "Rows":
-        return self.select(np.arange(len(self.log)))
+        return replace(self.select(np.arange(len(self.log))), is_whole=True)
 
     def numbers(self, name: str) -> np.ndarray:
         """Return a column as floats, with NaN where it is missing."""
         column = self._stored(name)
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+            return self.column(name).astype(float)
         try:
             return column.to_numpy(float, na_value=np.nan)[self.at]
         except (TypeError, ValueError) as error:
@@ -98,16 +114,16 @@ class Rows:
 
     @property
     def impressions(self) -> np.ndarray:
-        return self.totals[0] if self.totals else impressions(self.log.frame)[self.at]
+        return self.totals[0] if self.totals else self._own(impressions(self.log.frame))
 
     @property
     def clicks(self) -> np.ndarray:
-        return self.totals[1] if self.totals else self.log.frame["click"].to_numpy(float)[self.at]
+        return self.totals[1] if self.totals else self._own(self._stored("click").to_numpy(float))
 
     def merged(self, columns: Iterable[str], *, totals: bool) -> tuple["Rows", np.ndarray]:
         """Return one row for all that agree in `columns`, and each row's place among these."""
         values = (
-            self.column(name) if name in DERIVED else codes(self._stored(name))[self.at]
+            self.column(name) if name in DERIVED else self._own(codes(self._stored(name)))
             for name in columns
         )
         place, example = group(values, len(self.at))
@@ -127,7 +143,7 @@ class Rows:
         """Add two axes to slots: the last click above, and the number of clicks above less one."""
         last = np.c_[np.full(len(self.at), -1), self.at[:, :-1]][:, None, :, None]
         count = (last[:1] >= 0) * np.arange(1, counts + 1)
-        return replace(self, at=self.at[..., None, None], history=(last, count))
+        return replace(self, at=self.at[..., None, None], history=(last, count), is_whole=False)
 
     @property
     def list_of_row(self) -> np.ndarray:
@@ -141,14 +157,13 @@ class Rows:
         if self.history is not None:
             return self.history
         last, count = self.remember("above", self._clicks_above)
-        return last[self.at], count[self.at]
+        return self._own(last), self._own(count)
 
     def _clicks_above(self) -> tuple[np.ndarray, np.ndarray]:
         clicked = self.log.frame["click"].to_numpy() > 0
-        total = np.cumsum(clicked) - clicked
-        count = total - total[self.log.lists.starts[self.list_of_row]]
-        last = np.r_[-1, np.flatnonzero(clicked)][total]
-        return np.where(count > 0, last, -1), count
+        total, starts = np.cumsum(clicked, dtype=np.int32) - clicked, self.log.lists.starts
+        count = total - np.repeat(total[starts[:-1]], np.diff(starts))
+        return np.r_[-1, np.flatnonzero(clicked)].astype(np.int32)[total * (count > 0)], count
 
 
 def slots_of(starts: np.ndarray, lists: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
@@ -167,12 +182,12 @@ def _list(rows: Rows) -> np.ndarray:
 
 def _last_click(rows: Rows) -> np.ndarray:
     last = rows.above[0]
-    return np.where(last < 0, 0, rows.select(last).column("position"))
+    return rows.select(last).column("position") * (last >= 0)
 
 
 def _distance(rows: Rows) -> np.ndarray:
     # Histories are laid out on a square, whose impossible half must stay finite.
-    return np.maximum(rows.column("position") - _last_click(rows), 1)
+    return np.maximum(rows.column("position") - rows.column("@last_click"), 1)
 
 
 def _last_item(rows: Rows) -> np.ndarray:
