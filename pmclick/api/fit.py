@@ -79,7 +79,7 @@ class Fit:
             predict = partial(_predict, self.name, light, prob, conditional)
             return predict_on_spark(predict, cast(Any, log), whole_pages=whole_pages)
         values = self._rows(log, summaries.summary(prob, self.method), "ctr", conditional)
-        return pd.DataFrame(values, log.frame.index, _PREDICTED.copy(), copy=False)
+        return pd.DataFrame(values, log.table.index, _PREDICTED.copy(), copy=False)
 
     def ctr(self, log: Any, *, conditional: bool = False) -> np.ndarray:
         """Return only the posterior mean of each row's click probability."""
@@ -207,7 +207,7 @@ class Fit:
 
     def _check_labels(self, log: ClickLog) -> None:
         for name, known in self._known_labels.items():
-            labels = log.frame[name].cat.categories
+            labels = log.table[name].categories
             if len(labels) >= 20 or (len(known) > 1 and name not in log.mapping):
                 sampled = labels[:: -(-len(labels) // 5000)]
                 if (known.get_indexer(hash_labels(sampled)) >= 0).mean() < 0.01:

@@ -71,13 +71,13 @@ def _rearranged(old: ClickLog, new_log: Any) -> ClickLog:
     """Read the new log. Where depth follows from the lists, one copied from the old is stale."""
     if (
         "page" not in old.frame
-        or (old.frame["depth"] != last_positions(old.frame, old.lists)).any()
+        or (old.frame["depth"] != last_positions(old.table, old.lists)).any()
     ):
         return as_log(new_log, clicks=False)
     if isinstance(new_log, pd.DataFrame) and "page" in new_log:
         new_log = new_log.drop(columns="depth", errors="ignore")
     new = as_log(new_log, clicks=False)
-    return new.assign(depth=last_positions(new.frame, new.lists)) if "page" in new.frame else new
+    return new.assign(depth=last_positions(new.table, new.lists)) if "page" in new.frame else new
 
 
 def _showings(log: ClickLog) -> np.ndarray:

@@ -11,6 +11,7 @@ from pmclick.logs.columns import LABELS
 from pmclick.logs.errors import COUNT_FROM_ONE, MAX_POSITION, LogError, listed, refuse
 from pmclick.logs.labels import as_labels, constant_label
 from pmclick.logs.numerals import as_numbers, spellings
+from pmclick.logs.table import column_of
 from pmclick.logs.times import as_times
 from pmclick.threads import for_rows
 
@@ -50,7 +51,7 @@ def canonical_columns(
     given: dict[str, pd.Series], rules: Rules, notes: list[str]
 ) -> dict[str, Any]:
     """Check and convert the columns that have a role. What a rule changes is added to `notes`."""
-    out: dict[str, Any] = {role: values.array for role, values in given.items()}
+    out: dict[str, Any] = {r: column_of(values) for r, values in given.items() if r not in LABELS}
     named = {role: given[role] for role in LABELS if role in given}
     encoded = for_rows(as_labels, named.values(), len(given["item"]))
     for role, labels in zip(named, encoded, strict=True):
@@ -82,7 +83,7 @@ def canonical_columns(
         )
     for role in ("time", "click_time"):
         if role in given:
-            out[role] = as_times(given[role], rules.dayfirst).array
+            out[role] = column_of(as_times(given[role], rules.dayfirst))
     return out | _outcomes(given, rules, notes)
 
 

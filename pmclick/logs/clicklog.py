@@ -1,7 +1,7 @@
 """The checked log that every model takes."""
 
 import html
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -14,6 +14,7 @@ from pmclick.logs.errors import LogError, refuse
 from pmclick.logs.frames import as_pandas
 from pmclick.logs.labels import without_unused
 from pmclick.logs.pages import Lists, check_not_selected, check_pages, find_lists, last_positions
+from pmclick.logs.table import Table
 from pmclick.logs.times import as_times
 
 
@@ -32,12 +33,12 @@ class ClickLog:
         dayfirst: Whether 01/02/2024 is in February, where the column does not show it.
 
     Attributes:
-        frame: The table under our names, with the input's index and order.
+        table: The columns of `frame`, as arrays.
         mapping: Our names mapped to the input's.
         notes: Sentences that say what was rounded, capped or left out.
     """
 
-    frame: pd.DataFrame
+    table: Table
     mapping: dict[str, Hashable]
     notes: tuple[str, ...]
     is_lazy = on_spark = False
@@ -56,48 +57,59 @@ class ClickLog:
         dayfirst: bool | None = None,
     ) -> None:
         rules = Rules(first_position, excess_clicks, dayfirst)
-        table = as_pandas(frame).copy(deep=False)
-        roles = find_roles(table.columns, columns)
-        check_shape(table, roles)
+        source = as_pandas(frame).copy(deep=False)
+        roles = find_roles(source.columns, columns)
+        check_shape(source, roles)
         self.mapping = {r: name for r, name in roles.items() if clicks or r not in OUTCOMES}
-        given = {role: table[name] for role, name in self.mapping.items()}
+        given = {role: source[name] for role, name in self.mapping.items()}
         notes: list[str] = []
         canonical = canonical_columns(given, rules, notes)
-        self.frame = checked = pd.DataFrame(canonical, table.index, copy=False)
-        if "page" in checked:
-            check_pages(checked, self.lists, given)
-            if "depth" not in checked:
-                canonical["depth"] = last_positions(checked, self.lists)
-        if "click" in checked and not complete:
-            check_not_selected(checked, self.lists if "page" in checked else None)
+        self.table = Table(canonical, source.index)
+        if "page" in canonical:
+            check_pages(self.table, self.lists, given)
+            if "depth" not in canonical:
+                canonical["depth"] = last_positions(self.table, self.lists)
+        if "click" in canonical and not complete:
+            check_not_selected(self.table, self.lists if "page" in canonical else None)
+        features = None
+        if len(roles) < source.shape[1]:
+            features = source.drop(columns=list(roles.values()))
+            if not set(ROLES).isdisjoint(features.columns.tolist()):
+                features = features.rename(columns={role: f"input_{role}" for role in ROLES})
         in_order = {role: canonical[role] for role in ROLES if role in canonical}
-        self.frame = pd.DataFrame(in_order, table.index, copy=False)
-        if len(roles) < table.shape[1]:
-            features = table.drop(columns=list(roles.values()))
-            features = features.rename(columns={role: f"input_{role}" for role in ROLES})
-            self.frame = pd.concat([self.frame, features], axis=1)
-        self.notes = tuple(notes)
-        self._source = table
+        self.table, self.notes = Table(in_order, source.index, features), tuple(notes)
+        self._source = Table.of(source)
         self._source_rows: np.ndarray | None = None
 
     @classmethod
-    def unchecked(cls, frame: pd.DataFrame) -> Self:
-        """Wrap a frame that already has the form of `ClickLog.frame`."""
+    def unchecked(cls, rows: pd.DataFrame | Table) -> Self:
+        """Wrap rows that already have the form of `ClickLog.frame`."""
         log = cls.__new__(cls)
-        log.frame, log._source, log._source_rows = frame, frame, None
-        log.mapping, log.notes = {role: role for role in ROLES if role in frame}, ()
+        log.table = log._source = Table.of(rows)
+        log.mapping = {role: role for role in ROLES if role in log.table}
+        log.notes, log._source_rows = (), None
         return log
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The rows under our names, with the input's index and order."""
+        return self.table.frame
+
+    @frame.setter
+    def frame(self, frame: pd.DataFrame) -> None:
+        self.table = Table.of(frame)
 
     @cached_property
     def lists(self) -> Lists:
         """The row order by page, block and position, and where each list begins in it."""
         self.require("page", "Lists are the rows of one page.")
-        return find_lists(self.frame)
+        return find_lists(self.table)
 
     @property
     def source(self) -> pd.DataFrame:
         """The input's own columns and values, row for row with `frame`."""
-        rows = self._source if self._source_rows is None else self._source.take(self._source_rows)
+        rows = self._source.frame
+        rows = rows if self._source_rows is None else rows.take(self._source_rows)
         return rows.set_axis(self.frame.index)
 
     @property
@@ -107,7 +119,7 @@ class ClickLog:
 
     def require(self, column: str, why: str) -> None:
         """Raise a LogError that gives the reason `why` if the log lacks `column`."""
-        if column not in self.frame:
+        if column not in self.table:
             fix = f" Add it, or say which one it is with columns={{{column!r}: ...}}."
             reason = why.rstrip(".")
             raise LogError(
@@ -131,17 +143,23 @@ class ClickLog:
 
     def assign(self, **columns: Any) -> Self:
         """Return a copy with new values in these columns. They are not checked."""
-        log = self._with(self.frame.assign(**columns))
-        if "lists" in vars(self) and not {"page", "block", "position"} & set(columns):
+        return self._changed(self.frame.assign(**columns), columns)
+
+    def joined(self, arrays: dict[str, Any]) -> Self:
+        """Do as `assign` does, with arrays that need no copy, and in no order of columns."""
+        return self._changed(self.table.joined(arrays), arrays)
+
+    def _changed(self, rows: pd.DataFrame | Table, columns: Iterable[str]) -> Self:
+        log = self._with(rows)
+        if "lists" in vars(self) and {"page", "block", "position"}.isdisjoint(columns):
             log.lists = self.lists
         return log
 
     def without_clicks(self) -> Self:
         """Return the log with no clicks, conversions or click times."""
-        if not any(name in self.frame for name in OUTCOMES):
+        if not any(name in self.table for name in OUTCOMES):
             return self
-        log = self.assign()
-        log.frame = log.frame.drop(columns=list(OUTCOMES), errors="ignore")
+        log = self._changed(self.frame.drop(columns=list(OUTCOMES), errors="ignore"), OUTCOMES)
         log.mapping = {role: name for role, name in self.mapping.items() if role not in OUTCOMES}
         return log
 
@@ -178,7 +196,7 @@ class ClickLog:
         return ", ".join(r if r == name else f"{r}={name}" for r, name in self.mapping.items())
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return len(self.table)
 
     def __repr__(self) -> str:
         frame = self.frame
@@ -199,8 +217,9 @@ class ClickLog:
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>{self.frame.head().to_html(max_cols=20)}"
 
-    def _with(self, frame: pd.DataFrame) -> Self:
-        log = self.unchecked(frame)
+    def _with(self, rows: pd.DataFrame | Table) -> Self:
+        log = object.__new__(type(self))
+        log.table = Table.of(rows)
         log.mapping, log.notes, log.is_continuous = self.mapping, self.notes, self.is_continuous
         log._source, log._source_rows = self._source, self._source_rows
         return log

@@ -11,8 +11,11 @@ import pyarrow as pa
 from pmclick.logs.clicklog import ClickLog
 from pmclick.logs.errors import refuse
 from pmclick.logs.pages import Lists
+from pmclick.logs.table import Column, Table, column_of
 from pmclick.threads import ROWS_IN_PIECE, for_rows, in_pieces, in_threads, threads
 
+# For the rows of one page, a dict is faster than a few NumPy calls for each column.
+_FEW_ROWS = 32
 _GOLDEN, _LAST_SHIFT = np.array([0x9E3779B97F4A7C15, 31], np.uint64)
 _ROUNDS = [
     tuple(np.array(r, np.uint64)) for r in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
@@ -46,6 +49,8 @@ def mix(*parts: np.ndarray) -> np.ndarray:
 
 def group(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct rows of `columns`. Return each row's number, and a row with each."""
+    if rows <= _FEW_ROWS:
+        return _few_groups(columns, rows)
     digits = _Digits(columns, rows)
     key, count = in_pieces(digits.packed, rows, np.int64), digits.count
     if count > 4 * rows:
@@ -60,6 +65,17 @@ def group(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.ndar
         if used.all()
         else ((np.cumsum(used) - 1)[key], example[used])
     )
+
+
+def _few_groups(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.ndarray]:
+    # Floats go by their bytes, since NaN is not equal to itself.
+    lists = [(c.view(f"u{c.itemsize}") if c.dtype.kind == "f" else c).tolist() for c in columns]
+    seen: dict[tuple, int] = {}
+    keys = zip([None] * rows, *lists, strict=True)
+    number = np.array([seen.setdefault(key, len(seen)) for key in keys], np.intp)
+    example = np.empty(len(seen), np.intp)
+    example[number] = np.arange(rows)
+    return number, example
 
 
 def _numbered(values: np.ndarray) -> tuple[np.ndarray, int]:
@@ -86,22 +102,22 @@ class _Copies(NamedTuple):
 
 
 def _distinct_pages(log: ClickLog, columns: Sequence[str], reads: Reads) -> _Copies:
-    frame, lists = log.frame, log.lists
+    table, lists = log.table, log.lists
     starts = lists.starts
-    if "block" in frame:
-        page = frame["page"].array.codes[lists.rows(starts[:-1])]
+    if "block" in table:
+        page = table["page"].codes[lists.rows(starts[:-1])]
         starts = starts[np.r_[True, page[1:] != page[:-1], True]]
-    values = [codes(frame[name]) for name in columns]
+    values = [codes(table[name]) for name in columns]
     if reads == Reads.CLICKS:
-        values.append(frame["click"].to_numpy() > 0)
-    digits = _Digits(values, len(frame))
+        values.append(table["click"] > 0)
+    digits = _Digits(values, len(log))
 
     def identities(edges: np.ndarray) -> np.ndarray:
         # Rows carry their positions, so a sum of their hashes identifies the page.
         hashes = mix(digits.packed(lists.rows(slice(edges[0], edges[-1]))))
         return np.add.reduceat(hashes, edges[:-1] - edges[0])
 
-    step = max(ROWS_IN_PIECE // 2 * len(starts) // (len(frame) + 1), 1)
+    step = max(ROWS_IN_PIECE // 2 * len(starts) // (len(log) + 1), 1)
     pieces = (starts[first : first + step + 1] for first in range(0, len(starts) - 1, step))
     kind, example = group([np.concatenate(list(in_threads(identities, pieces)))], len(starts) - 1)
     sizes = np.diff(starts)[example]
@@ -111,14 +127,14 @@ def _distinct_pages(log: ClickLog, columns: Sequence[str], reads: Reads) -> _Cop
         validate=False,
     )
     names = [*columns, "click"] if reads == Reads.CLICKS else columns
-    kept = _taken(frame, names, lists.rows(ranges(starts[example], sizes)), page=pages)
+    kept = _taken(table, names, lists.rows(ranges(starts[example], sizes)), page=pages)
     return _Copies(kept, np.r_[0, np.cumsum(sizes)], kind, starts)
 
 
-def _taken(frame: pd.DataFrame, names: Sequence[str], rows: Any, **more: Any) -> ClickLog:
-    arrays = [frame[name].array for name in names]
+def _taken(table: Table, names: Sequence[str], rows: Any, **more: Any) -> ClickLog:
+    arrays = [table[name] for name in names]
     columns = dict(zip(names, for_rows(lambda a: a[rows], arrays, len(rows)), strict=True)) | more
-    return ClickLog.unchecked(pd.DataFrame(columns, pd.RangeIndex(len(rows)), copy=False))
+    return ClickLog.unchecked(Table(columns, pd.RangeIndex(len(rows))))
 
 
 def distinct(log: ClickLog, columns: Sequence[str], reads: Reads) -> tuple[ClickLog, np.ndarray]:
@@ -129,8 +145,8 @@ def distinct(log: ClickLog, columns: Sequence[str], reads: Reads) -> tuple[Click
     if reads > Reads.ROW:
         copies = _distinct_pages(log, columns, reads)
         return copies.log, copies.places(log.lists)
-    place, kept = group([codes(log.frame[name]) for name in columns], len(log))
-    return _taken(log.frame, columns, kept), place
+    place, kept = group([codes(log.table[name]) for name in columns], len(log))
+    return _taken(log.table, columns, kept), place
 
 
 def collapse(log: ClickLog, columns: Sequence[str], reads: Reads) -> ClickLog:
@@ -208,13 +224,14 @@ def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return result
 
 
-def codes(column: pd.Series) -> np.ndarray:
+def codes(column: pd.Series | Column) -> np.ndarray:
     """Return numbers that are equal where the column's values are."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.array.codes
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-        return column.to_numpy()
-    return column.factorize()[0]
+    array = column_of(column) if isinstance(column, pd.Series) else column
+    if isinstance(array, pd.Categorical):
+        return array.codes
+    if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
+        return array
+    return pd.factorize(array)[0]
 
 
 class _Digits:

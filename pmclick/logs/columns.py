@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping
+from functools import lru_cache
+
+import pandas as pd
 
 from pmclick.logs.errors import MAX_COLUMNS, LogError, listed
 
@@ -62,8 +65,19 @@ def find_roles(
 
     With `partial`, a role whose column in `columns` is not there stays empty.
     """
-    names, columns = list(names), columns or {}
+    names = names.tolist() if isinstance(names, pd.Index) else list(names)
     check_width(len(names))
+    if columns or not all(type(name) is str for name in names):
+        return _roles(names, columns or {}, partial)
+    return dict(_usual_roles(*names))
+
+
+@lru_cache(maxsize=16)
+def _usual_roles(*names: Hashable) -> dict[str, Hashable]:
+    return _roles(list(names), {}, False)
+
+
+def _roles(names: list[Hashable], columns: Columns, partial: bool) -> dict[str, Hashable]:
     if unknown := [role for role in columns if role not in ROLES]:
         raise LogError(
             f"columns= has the key {unknown[0]!r}. It maps our names to the input's, as in "

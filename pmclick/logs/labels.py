@@ -1,5 +1,8 @@
 """Ids as categories, and their identity from one log to the next."""
 
+import re
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,6 +15,15 @@ _LOST_DIGITS = (
     "this id was stored as a floating-point number, which loses its last digits. "
     "Export the ids as text or as integers."
 )
+_PLAIN = re.compile(r"(?! )[ -*,-~]+(?<! )(?<!\.0)")
+_FEW_LABELS = 500
+
+
+def few_and_plain(labels: Any) -> bool:
+    """Say whether some ids are text that needs no cleaning, which for few is quick to see."""
+    return len(labels) < _FEW_LABELS and all(
+        type(label) is str and _PLAIN.fullmatch(label) for label in labels.tolist()
+    )
 
 
 def canonical_labels(index: pd.Index) -> pd.Index:
@@ -45,7 +57,7 @@ def as_labels(values: pd.Series) -> pd.Categorical:
     if labels.dtype.kind == "f":
         exact = 2.0 ** (24 if labels.dtype.itemsize == 4 else 53)
         refuse(np.append(abs(labels) >= exact, False)[codes], values, _LOST_DIGITS)
-    elif labels.dtype.kind not in "iu":
+    elif labels.dtype.kind not in "iu" and not few_and_plain(labels):
         names = canonical_labels(labels)
         rounded = names.str.fullmatch(r"\d([.,]\d+)?[eE]\+\d\d")
         if rounded.any() and (rounded | names.str.fullmatch(r"\d*")).all():
@@ -75,15 +87,15 @@ def factorize(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def _numbered(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Factorize. Integers that lie close together are looked up in a table, and not hashed."""
-    if len(values) < ROWS_IN_PIECE or values.dtype not in (np.int32, np.int64):
+    if values.dtype not in (np.int32, np.int64):
         return values.factorize()
     array = values.to_numpy()
-    low, high = int(array.min()), int(array.max())
-    if high - low > 2 * len(array):
-        return values.factorize()
+    if len(array) < ROWS_IN_PIECE or int(array.max()) - (low := int(array.min())) > 2 * len(array):
+        codes, distinct = pd.factorize(array)
+        return codes, pd.Index(distinct, copy=False)
     if (array[1:] > array[:-1]).all():
         return np.arange(len(array)), pd.Index(array, copy=True)
-    table, codes = np.full(high - low + 1, -1, np.int32), np.empty(len(array), np.int32)
+    table, codes = np.full(int(array.max()) - low + 1, -1, np.int32), np.empty(len(array), np.int32)
     labels, count = [], 0
     for start in range(0, len(array), ROWS_IN_PIECE):
         piece = array[start : start + ROWS_IN_PIECE].astype(np.int64) - low

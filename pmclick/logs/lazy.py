@@ -18,6 +18,7 @@ from pmclick.logs.errors import LogError, refuse
 from pmclick.logs.frames import as_pandas
 from pmclick.logs.merge import clock
 from pmclick.logs.numerals import parse, spellings
+from pmclick.logs.table import Table
 
 # The most rows, whether of the log or of its collapse, that are brought into memory.
 MAX_ROWS = 20_000_000
@@ -216,8 +217,8 @@ class LazyLog(ClickLog):
         return log
 
     @property
-    def frame(self) -> pd.DataFrame:
-        return self._collected.frame
+    def table(self) -> Table:  # type: ignore[override]
+        return self._collected.table
 
     @property
     def source(self) -> pd.DataFrame:
@@ -228,6 +229,9 @@ class LazyLog(ClickLog):
 
     def assign(self, **columns: Any) -> Any:
         return self._collected.assign(**columns)
+
+    def joined(self, arrays: dict[str, Any]) -> Any:
+        return self._collected.joined(arrays)
 
     def require(self, column: str, why: str) -> None:
         if column not in self.columns:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pmclick.logs.errors import MAX_POSITION, LogError, refuse
+from pmclick.logs.table import Table
 
 # Enough pages that chance does not explain a click on every one.
 _MANY_PAGES = 200
@@ -39,27 +40,27 @@ class Lists:
         return values
 
 
-def find_lists(frame: pd.DataFrame) -> Lists:
+def find_lists(table: Table) -> Lists:
     """Sort the rows by page, block and position, and find where each list begins."""
-    lists = frame["page"].array.codes
-    if "block" in frame:
-        lists = lists.astype(np.int64) * 2 + frame["block"].array.codes
-    position = frame["position"].to_numpy()
+    lists = table["page"].codes
+    if "block" in table:
+        lists = lists.astype(np.int64) * 2 + table["block"].codes
+    position = table["position"]
     new = lists[1:] != lists[:-1]
     if (lists[1:] >= lists[:-1]).all() and (new | (position[1:] >= position[:-1])).all():
         order = None
     else:
         order = np.argsort(lists.astype(np.int64) * (MAX_POSITION + 1) + position, kind="stable")
         new = np.diff(lists[order]) != 0
-    return Lists(np.flatnonzero(np.concatenate([[len(frame) > 0], new, [True]])), order)
+    return Lists(np.flatnonzero(np.concatenate([[len(table) > 0], new, [True]])), order)
 
 
-def check_pages(frame: pd.DataFrame, lists: Lists, given: dict[str, pd.Series]) -> None:
+def check_pages(table: Table, lists: Lists, given: dict[str, pd.Series]) -> None:
     """Refuse pages that cannot be one showing of one list. `given` has the input's columns."""
 
     def refuse_step(bad_step: np.ndarray, role: str, problem: str) -> None:
         if bad_step.any():
-            bad = np.zeros(len(frame), bool)
+            bad = np.zeros(len(table), bool)
             bad[lists.order[1:][bad_step]] = True
             refuse(bad, given[role], problem)
 
@@ -72,49 +73,50 @@ def check_pages(frame: pd.DataFrame, lists: Lists, given: dict[str, pd.Series]) 
         "that does with columns={'page': ...}, or pass columns={'page': None}."
     )
     if "query" in given:
-        same_page = ~changes(frame["page"].array.codes)
+        same_page = ~changes(table["page"].codes)
         refuse_step(
-            same_page & changes(frame["query"].array.codes),
+            same_page & changes(table["query"].codes),
             "query",
             f"another row of that page has a different query. {not_a_page}",
         )
-    same_list = np.ones(len(frame) - 1, bool)
+    same_list = np.ones(len(table) - 1, bool)
     same_list[lists.starts[1:-1] - 1] = False
     refuse_step(
-        same_list & ~changes(frame["position"].to_numpy()),
+        same_list & ~changes(table["position"]),
         "position",
         "another row of that page has the same position, and a slot holds one item. Remove "
         f"repeated rows, or add a 'block' column if ads are numbered apart. {not_a_page}",
     )
     if "depth" in given:
         refuse_step(
-            same_list & changes(frame["depth"].to_numpy()),
+            same_list & changes(table["depth"]),
             "depth",
             "another row of that list has a different depth. Give each row the number of items "
             "shown, or pass columns={'depth': None}.",
         )
 
 
-def last_positions(frame: pd.DataFrame, lists: Lists) -> np.ndarray:
+def last_positions(table: Table, lists: Lists) -> np.ndarray:
     """Return, for each row, the last position of its list."""
-    position = frame["position"].to_numpy()
+    position = table["position"]
     last = position[lists.rows(lists.starts[1:] - 1)]
     return lists.scattered(np.repeat(last, np.diff(lists.starts)))
 
 
-def check_not_selected(frame: pd.DataFrame, lists: Lists | None) -> None:
+def check_not_selected(table: Table, lists: Lists | None) -> None:
     """Refuse a log from which the showings or the items without a click were left out."""
-    clicks = frame["click"].to_numpy()
-    aggregated = "impressions" in frame and frame["impressions"].max() > 1
+    clicks = table["click"]
+    aggregated = "impressions" in table and table["impressions"].max() > 1
     sign = None
     if lists is None or aggregated:
-        if len(frame) >= _MANY_PAGES and (clicks == frame.get("impressions", 1)).all():
-            sign = f"All {len(frame):,} rows were clicked"
+        shown = table["impressions"] if "impressions" in table else 1  # noqa: SIM401
+        if len(table) >= _MANY_PAGES and (clicks == shown).all():
+            sign = f"All {len(table):,} rows were clicked"
     else:
         clicked = lists.arranged(clicks > 0)
         has_click = np.logical_or.reduceat(clicked, lists.starts[:-1])
-        page = frame["page"].array.codes[lists.rows(lists.starts[:-1])]
-        pages = len(frame["page"].array.categories)
+        page = table["page"].codes[lists.rows(lists.starts[:-1])]
+        pages = len(table["page"].categories)
         if pages >= _MANY_PAGES and np.bincount(page[has_click], minlength=pages).all():
             sign = f"All {pages:,} pages have a click"
         else:

@@ -48,7 +48,7 @@ def row_draws(
         return _cells(sample, Rows.of(log), reduce, what)
     kept, place = distinct(log, spec.kept(log), reads)
     if not conditional:
-        kept = kept.assign(click=0)
+        kept = kept.joined({"click": np.zeros(len(kept), np.int64)})
     if by_cell:
         return _cells(sample, Rows.of(kept), reduce, what)[place]
     kind = "conditional" if conditional else "marginal"

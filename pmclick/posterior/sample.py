@@ -24,7 +24,8 @@ from pmclick.terms.rows import MISSING
 from pmclick.terms.scope import Site
 
 # Kernels always take this many rows, so that each is compiled once.
-ROWS_IN_CALL = 128
+ROWS_IN_CALL = 64
+_CONTEXTS_KEPT = 128
 
 
 class _Lookup(NamedTuple):
@@ -71,6 +72,7 @@ class Sample:
             )
             level, top, self.curve = jax.device_get(kernels.levels(self.spec, grid))
             self.shared |= {"@level": level, "@top": top}
+        self._recent: dict[tuple, story.Context] = {}
         self.top = np.exp(self.shared["@top"])
         self.shared = on_host(self.shared)
 
@@ -160,12 +162,26 @@ class Sample:
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:rows], *results)
 
     def contexts(self, values: Encoded, rows: int) -> story.Context:
-        """Return what each of these rows adds to its pair's draw."""
+        """Return what each of these rows adds to its pair's draw. The arrays are read-only."""
+        if rows > ROWS_IN_CALL or any(isinstance(v, Bags) for v in values.values()):
+            return self._contexts(values, rows)
+        # One page after another has the same few slots.
+        key = rows, *((name, np.asarray(v).tobytes()) for name, v in values.items())
+        if (found := self._recent.get(key)) is None:
+            if len(self._recent) >= _CONTEXTS_KEPT:
+                self._recent.clear()
+            found = self._recent[key] = self._contexts(values, rows)
+        return found
+
+    def _contexts(self, values: Encoded, rows: int) -> story.Context:
         spec = self.spec
         inputs = spec.row_inputs if spec.factors else spec.shifts.inputs
         tables = tuple(s for s in self.sites.grid + self.sites.rows if s.input in inputs)
         kernel = partial(kernels.contexts, spec)
-        return self.run(kernel, only(values, inputs), tables, rows, np.ones(rows, np.float32))
+        found = self.run(kernel, only(values, inputs), tables, rows, np.ones(rows, np.float32))
+        for array in jax.tree.leaves(found):
+            array.flags.writeable = False
+        return found
 
     @cached_property
     def _anchor_contexts(self) -> story.Context:
@@ -181,7 +197,7 @@ class Sample:
             return story.Context(None, np.ones((len(pair), 1), np.float32), None)  # type: ignore[arg-type]
         # An unseen pair has no counts, so any context serves.
         weights = anchors.weights[pair.clip(0)]
-        if weights.shape[1] <= 8 * ROWS_IN_CALL:
+        if weights.shape[1] <= 1024:
             contexts: Any = self._anchor_contexts
         else:
             weights, used = _used_columns(weights)

@@ -65,7 +65,7 @@ class Spec:
     def latents(self) -> tuple[str, ...]:
         return RELEVANCE, *self.browsing.pair_latents
 
-    @property
+    @cached_property
     def pair(self) -> Key:
         return Key(self.unit)
 
@@ -120,7 +120,7 @@ class Spec:
 
     def kept(self, log: ClickLog) -> tuple[str, ...]:
         """Return the columns to keep of this log, whose blocks tell its lists apart."""
-        has_lists = self.reads > Reads.ROW and "block" in log.frame
+        has_lists = self.reads > Reads.ROW and "block" in log.table
         return tuple(dict.fromkeys(self.columns + ("block",) * has_lists))
 
     def prepare(self, log: ClickLog, *, training: bool = False) -> ClickLog:
@@ -134,7 +134,7 @@ class Spec:
                     f"A list has {deepest:,} rows, and models of whole pages take at most "
                     f"{MAX_DEPTH}. Keep the top of each list, or use PBM."
                 )
-        if "user" in self.columns and "user" not in log.frame:
+        if "user" in self.columns and "user" not in log.table:
             log = log.assign(user=pd.Categorical.from_codes(np.full(len(log), -1), []))
         for column in self.columns:
             if not column.startswith("@"):
@@ -142,6 +142,4 @@ class Spec:
         made: dict[str, np.ndarray] = {}
         for source in self.inputs:
             made |= source.observe(log) if training else source.prepare(log)
-        # A bare array would be copied.
-        columns = {name: pd.Series(v, log.frame.index, copy=False) for name, v in made.items()}
-        return log.assign(**columns) if made else log
+        return log.joined(made) if made else log

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class Input:
     # The shape of one row's floats.
     shape: ClassVar[tuple[int, ...]] = ()
 
-    @property
+    @cached_property
     def name(self) -> str:
         return repr(self)
 

@@ -25,8 +25,8 @@ class MeanLogPosition(Input):
 
     def prepare(self, log: ClickLog) -> dict[str, np.ndarray]:
         # The override lets a caller move an unseen pair without changing what is thought of it.
-        column = log.frame.get("logged_position", log.frame["position"])
-        return {"@logged_position": column.to_numpy()}
+        name = "logged_position" if "logged_position" in log.table else "position"
+        return {"@logged_position": np.asarray(log.table[name])}
 
     def constant_within(self, columns: tuple[str, ...]) -> bool:
         return PAIR.constant_within(columns)

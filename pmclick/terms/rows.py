@@ -10,6 +10,8 @@ import pandas as pd
 
 from pmclick.logs import ClickLog, LogError, canonical_labels
 from pmclick.logs.collapse import Reads, codes, group, impressions, mix
+from pmclick.logs.labels import few_and_plain
+from pmclick.logs.table import Column
 
 MISSING = np.uint64(0)
 # Two clicks above are told apart from one, and three or more from two.
@@ -32,6 +34,8 @@ def _hashed(values: pd.Series | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # For the few integers of one page, building an index would cost more than all the rest.
     if labels.dtype.kind in "iu" and len(labels) < 1000:
         text = labels.astype(str).astype(object)
+    elif few_and_plain(labels):
+        text = labels.astype(object)
     else:
         text = canonical_labels(pd.Index(labels)).to_numpy(object)
     return np.append(pd.util.hash_array(text, categorize=False), MISSING), codes
@@ -70,9 +74,9 @@ class Rows:
         """Return the values of a column of the log, or of one in `DERIVED`."""
         if name not in DERIVED:
             stored = self._stored(name)
-            if isinstance(stored.dtype, np.dtype):
-                return self._own(stored.to_numpy())
-            values = stored.array.take(self.at.ravel())
+            if isinstance(stored, np.ndarray):
+                return self._own(stored)
+            values = stored.take(self.at.ravel())
             return np.asarray(values).reshape(self.at.shape)
         if name not in self._derived:
             self._derived[name] = DERIVED[name].compute(self)
@@ -82,8 +86,8 @@ class Rows:
     def _derived(self) -> dict[str, np.ndarray]:
         return {}
 
-    def _stored(self, name: str) -> pd.Series:
-        return self.remember(("column", name), lambda: self.log.frame[name])
+    def _stored(self, name: str) -> Column:
+        return self.remember(("column", name), lambda: self.log.table[name])
 
     def hashes(self, name: str) -> np.ndarray:
         if name in DERIVED:
@@ -105,10 +109,10 @@ class Rows:
     def numbers(self, name: str) -> np.ndarray:
         """Return a column as floats, with NaN where it is missing."""
         column = self._stored(name)
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
-            return self.column(name).astype(float)
+        if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
+            return self._own(column).astype(float)
         try:
-            return column.to_numpy(float, na_value=np.nan)[self.at]
+            return pd.Series(column).to_numpy(float, na_value=np.nan)[self.at]
         except (TypeError, ValueError) as error:
             raise LogError(f"Column {name!r} must hold numbers, as in training: {error}.") from None
 
@@ -118,7 +122,7 @@ class Rows:
 
     @property
     def clicks(self) -> np.ndarray:
-        return self.totals[1] if self.totals else self._own(self._stored("click").to_numpy(float))
+        return self.totals[1] if self.totals else self.numbers("click")
 
     def merged(self, columns: Iterable[str], *, totals: bool) -> tuple["Rows", np.ndarray]:
         """Return one row for all that agree in `columns`, and each row's place among these."""
@@ -160,7 +164,7 @@ class Rows:
         return self._own(last), self._own(count)
 
     def _clicks_above(self) -> tuple[np.ndarray, np.ndarray]:
-        clicked = self.log.frame["click"].to_numpy() > 0
+        clicked = self._stored("click") > 0
         total, starts = np.cumsum(clicked, dtype=np.int32) - clicked, self.log.lists.starts
         count = total - np.repeat(total[starts[:-1]], np.diff(starts))
         return np.r_[-1, np.flatnonzero(clicked)].astype(np.int32)[total * (count > 0)], count
@@ -205,7 +209,7 @@ class Derived:
 
 DERIVED = {
     "@list": Derived(Reads.LIST, _list),
-    "@page": Derived(Reads.LIST, lambda rows: codes(rows.log.frame["page"])[rows.at]),
+    "@page": Derived(Reads.LIST, lambda rows: codes(rows.log.table["page"])[rows.at]),
     "@last_click": Derived(Reads.CLICKS, _last_click),
     "@last_item": Derived(Reads.CLICKS, _last_item),
     "@distance": Derived(Reads.CLICKS, _distance),
