@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import betaln, digamma, expit, log_expit, logsumexp
 
-from pmclick.program.beta import log_beta
+from pmclick.program.beta import log_moment
 from pmclick.program.quadrature import Counts, integrate
 from pmclick.program.story import Context
 
@@ -60,9 +60,21 @@ def test_the_integral_matches_brute_force(wide, most, shift, trust, error):
     np.testing.assert_allclose(expit(result.location), mean, rtol=10 * error)
 
 
-def test_log_beta_matches_scipy():
-    a, b = np.meshgrid(np.geomspace(1e-3, 1e7, 30), np.geomspace(1e-3, 1e7, 30))
+def test_a_strong_prior_loses_no_digits_in_float32():
+    concentration = np.geomspace(1e3, 1e6, PAIRS)
+    a, b, ones = 0.2 * concentration, 0.8 * concentration, np.ones((1, PAIRS))
+    counts = Counts(np.arange(PAIRS), 0 * ones, ones)
+    result = jax.jit(integrate)(a, b, counts, Context(None, 0.5 * ones, None))
+    np.testing.assert_allclose(result.log_likelihood, np.log(1 - 0.5 * 0.2), atol=1e-5)
+
+
+def test_log_moment_and_its_slopes_match_scipy():
+    shapes, counts = np.geomspace(1e-3, 1e6, 10), np.r_[0, np.geomspace(0.1, 1e6, 8)]
+    a, b, s, f = np.meshgrid(shapes, shapes, counts, counts)
     with jax.enable_x64(True):
-        np.testing.assert_allclose(jax.jit(log_beta)(a, b), betaln(a, b), rtol=1e-7, atol=1e-6)
-        slopes = jax.jit(jax.grad(lambda a, b: log_beta(a, b).sum(), (0, 1)))(a, b)
-    np.testing.assert_allclose(slopes, digamma([a, b]) - digamma(a + b), rtol=1e-6, atol=1e-7)
+        value = jax.jit(log_moment)(a, b, s, f)
+        slopes = jax.jit(jax.grad(lambda each: log_moment(*each).sum()))((a, b, s, f))
+    np.testing.assert_allclose(value, betaln(a + s, b + f) - betaln(a, b), rtol=1e-7, atol=1e-6)
+    after = digamma([a + s, b + f]) - digamma(a + b + s + f)
+    expected = [*(after - digamma([a, b]) + digamma(a + b)), *after]
+    np.testing.assert_allclose(slopes, expected, rtol=1e-6, atol=1e-6)

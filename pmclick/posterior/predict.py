@@ -21,7 +21,6 @@ type Quantity = Literal["ctr", "relevance", "examination", "satisfaction"]
 # Takes draws of shape (rows, draws), which it may change, and returns a row for each.
 type Reduce = Callable[[np.ndarray], np.ndarray]
 
-_ROWS_IN_CHUNK = 2048
 _SLOTS_IN_CALL = 160
 
 
@@ -105,7 +104,7 @@ def _cells(sample: Sample, rows: Rows, reduce: Reduce, what: str) -> np.ndarray:
         return reduce((draws if low is None or what == RELEVANCE else draws + low)[:, :-1])
 
     order = np.argsort(pair, kind="stable")
-    results = np.concatenate(list(in_threads(work, _chunks(order, _ROWS_IN_CHUNK))))
+    results = np.concatenate(list(in_threads(work, _chunks(order, sample.rows_in_chunk))))
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order))
     return results[rank[cell]]
@@ -124,8 +123,7 @@ def _pages(
     lengths = np.diff(starts)
     depths = np.array([spec.browsing.depth_class(n) for n in range(lengths.max() + 1)])[lengths]
     given = rows.clicks.astype(np.float32) if coins is None else coins
-    # One draw is so little work for a row that many more rows make up a call.
-    scale = 1 if coins is None else 32
+    slots_in_call = sample.scale * _SLOTS_IN_CALL
 
     def work(lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         slots, shown = rows.slots(lists, int(depths.take(lists[0])))
@@ -138,7 +136,7 @@ def _pages(
             sites.grid + sites.rows,
             len(lists),
             *(shown, latents, given[slots.at] * shown),
-            size=max(scale * _SLOTS_IN_CALL // shown.shape[1], 1),
+            size=max(slots_in_call // shown.shape[1], 1),
         )[shown]
         if what == "examination":
             flat = encode(spec.row_inputs, rows.select(slots.at[shown]), sample.posterior.states)
@@ -150,9 +148,7 @@ def _pages(
     chunks = [
         chunk
         for depth in map(int, np.unique(depths))
-        for chunk in _chunks(
-            order[depths[order] == depth], 24 * max(scale * _SLOTS_IN_CALL // depth, 1)
-        )
+        for chunk in _chunks(order[depths[order] == depth], 24 * max(slots_in_call // depth, 1))
     ]
     at, results = map(np.concatenate, zip(*in_threads(work, chunks), strict=True))
     ordered = np.empty_like(results)

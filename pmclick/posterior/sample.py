@@ -25,6 +25,7 @@ from pmclick.terms.scope import Site
 
 # Kernels always take this many rows, so that each is compiled once.
 ROWS_IN_CALL = 64
+_ROWS_IN_CHUNK = 2048
 _CONTEXTS_KEPT = 128
 
 
@@ -56,6 +57,9 @@ class Sample:
         )
         self.columns, self.salt = np.append(draws, posterior.size), salt
         self.width, self.basis = len(self.columns), posterior.basis[:, self.columns]
+        # One draw is so little work for a row that many more rows make up a call.
+        self.scale = 32 if len(draws) == 1 else 1
+        self.rows_in_chunk = self.scale * _ROWS_IN_CHUNK
         self.known = {
             name: state["hash"].to_numpy()
             for name, state in posterior.states.items()
@@ -115,8 +119,12 @@ class Sample:
             values[seen] = self.posterior.draws[site.name][level].take(self.columns, axis=-1)
         else:
             mean, sd, loadings = self.posterior.tables[site.name]
-            rows = values[seen] * sd[level, ..., None] + mean[level, ..., None]
-            values[seen] = rows if loadings is None else rows + self._loaded(loadings[level])
+            spread, centre = (np.full(values.shape[:-1], n, np.float32) for n in (1, 0))
+            spread[seen], centre[seen] = sd[level], mean[level]
+            values *= spread[..., None]
+            values += centre[..., None]
+            if loadings is not None:
+                values[seen] += self._loaded(loadings[level])
         return values
 
     def _loaded(self, loadings: np.ndarray) -> np.ndarray:
@@ -151,10 +159,11 @@ class Sample:
         tables: tuple[Site, ...],
         rows: int,
         *more: Any,
-        size: int = ROWS_IN_CALL,
+        size: int | None = None,
     ) -> Any:
         """Call `kernel(scope, *more)` on `size` rows at a time, and join the results."""
         drawn, results = self._drawn(values, tables), []
+        size = size or ROWS_IN_CALL * self.scale
         for start in range(0, rows, size):
             chosen = np.arange(start, start + size).clip(max=rows - 1)
             part = chosen if start + size > rows else slice(start, start + size)

@@ -46,16 +46,16 @@ def summary(prob: float, method: str) -> Callable[[np.ndarray], np.ndarray]:
 def relevance(sample: Sample, prob: float) -> pd.DataFrame:
     """Summarise each training pair's click probability at the top slot, and its other latents."""
     posterior, summarise = sample.posterior, summary(prob, sample.posterior.method)
-    extras = sample.spec.browsing.pair_latents
+    extras, step = sample.spec.browsing.pair_latents, sample.rows_in_chunk
 
     def work(start: int) -> np.ndarray:
-        latents, shift = sample.latents(take(posterior.pair_values, slice(start, start + 2048)))
+        latents, shift = sample.latents(take(posterior.pair_values, slice(start, start + step)))
         draws = [with_odds(latents[RELEVANCE], shift) * sample.top]
         draws += [latents[name] for name in extras]
         draws += [np.prod(draws, axis=0)] * bool(extras)
         return np.hstack([summarise(each[:, :-1]) for each in draws])
 
-    values = np.vstack(list(in_threads(work, range(0, len(posterior.pairs), 2048))))
+    values = np.vstack(list(in_threads(work, range(0, len(posterior.pairs), step))))
     pairs = posterior.pairs.drop(columns=["hash", "list"], errors="ignore")
     labels = [name for name in pairs if name not in ("impressions", "clicks")]
     table = pd.concat([pairs[labels], pd.DataFrame(values[:, :4], columns=COLUMNS)], axis=1)

@@ -1,40 +1,60 @@
 """Beta distributions on the logit scale, in forms that are fast and exact enough in float32."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+# Stirling's series is good to 4e-8 from here upwards, and Γ's recurrence steps up to it.
+_STEPS = 4
+
 
 @jax.custom_jvp
-def log_beta(a: Array, b: Array) -> Array:
-    """Return log B(a, b), by Stirling's formula and its remainders."""
-    total = a + b
-    main = -a * jnp.log1p(b / a) - b * jnp.log1p(a / b) + jnp.log(2 * jnp.pi * (1 / a + 1 / b)) / 2
-    return main + _remainder(a) + _remainder(b) - _remainder(total)
+def log_moment(a: Array, b: Array, s: Array, f: Array) -> Array:
+    """Return log E[u^s·(1 − u)^f] for u ~ Beta(a, b), which is log B(a + s, b + f) − log B(a, b).
+
+    Subtracting those two would lose all the digits when the prior is far stronger than the counts.
+    """
+    main = s * jnp.log1p((b + f) / (a + s + _STEPS)) + f * jnp.log1p((a + s) / (b + f + _STEPS))
+    steps = jnp.log(_steps(a, s) / _steps(a + b, s + f)) + jnp.log(_steps(b, f))
+    return _rise(a, s) + _rise(b, f) - _rise(a + b, s + f) - main - steps
 
 
-def _remainder(a: Array) -> Array:
-    # The series is good to 4e-8 from 4 upwards, so step there by Γ's recurrence.
-    y, step = 1 / (a + 4), 1 / a
-    series = y * (1 / 12 - y * y * (1 / 360 - y * y / 1260))
-    steps = jnp.log((1 + step) * (1 + 2 * step) * (1 + 3 * step))
-    return series + (a + 3.5) * jnp.log1p(4 * step) - 4 - steps
+def _steps(a: Array, s: Array) -> Array:
+    return reduce(jnp.multiply, (1 + s / (a + step) for step in range(_STEPS)))
 
 
-@log_beta.defjvp
-def _log_beta_slope(shapes: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple:
-    a, b = shapes
-    both = _digamma_remainder(a + b)
-    by_a = _digamma_remainder(a) - both - jnp.log1p(b / (a + 4))
-    by_b = _digamma_remainder(b) - both - jnp.log1p(a / (b + 4))
-    return log_beta(a, b), by_a * changes[0] + by_b * changes[1]
+def _rise(a: Array, s: Array) -> Array:
+    def series(y: Array) -> Array:
+        return y * (1 / 12 - y * y * (1 / 360 - y * y / 1260))
+
+    a = a + _STEPS
+    return (a - 0.5) * jnp.log1p(s / a) + series(1 / (a + s)) - series(1 / a)
 
 
-def _digamma_remainder(a: Array) -> Array:
-    """Return ψ(a) − log(a + 4)."""
-    y = 1 / (a + 4)
-    steps = 1 / a + 1 / (a + 1) + 1 / (a + 2) + 1 / (a + 3)
-    return -y * (0.5 + y * (1 / 12 - y * y * (1 / 120 - y * y / 252))) - steps
+@log_moment.defjvp
+def _log_moment_slope(arguments: tuple, changes: tuple) -> tuple[Array, Array]:
+    a, b, s, f = arguments
+    both = _digamma_rise(a + b, s + f)
+    slopes = (
+        _digamma_rise(a, s) - both,
+        _digamma_rise(b, f) - both,
+        -_digamma_rise(a + s, b + f),
+        -_digamma_rise(b + f, a + s),
+    )
+    return log_moment(*arguments), reduce(jnp.add, map(jnp.multiply, slopes, changes))
+
+
+def _digamma_rise(a: Array, s: Array) -> Array:
+    """Return ψ(a + s) − ψ(a)."""
+
+    def shortfall(a: Array) -> Array:
+        y = 1 / (a + _STEPS)
+        series = y * (0.5 + y * (1 / 12 - y * y * (1 / 120 - y * y / 252)))
+        return series + sum(1 / (a + step) for step in range(_STEPS))
+
+    return jnp.log1p(s / (a + _STEPS)) + shortfall(a) - shortfall(a + s)
 
 
 def log_gamma_draw(shape: Array, normal: Array, log_uniform: Array) -> Array:

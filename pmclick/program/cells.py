@@ -9,7 +9,7 @@ from jax import Array
 from pmclick.logs.collapse import group, mix, ranges
 from pmclick.program import story
 from pmclick.program.blocks import Arrays, Blocks, block_count, deal
-from pmclick.program.density import Data, Density, Stage, first_stage, scope
+from pmclick.program.density import FLOAT32_IMPRESSIONS, Data, Density, Stage, first_stage, scope
 from pmclick.program.design import only
 from pmclick.program.layout import Layout, size_class
 from pmclick.program.quadrature import Counts, integrate
@@ -18,6 +18,8 @@ from pmclick.terms.inputs import identity
 
 # For each width of a lane. A block then fits in cache, with little padding.
 _LANES_IN_BLOCK = {1: 1960, 2: 1960, 4: 980, 8: 490}
+# The error of one integral counts once for each pair that it stands for.
+_FLOAT32_COPIES = 3000
 
 
 class CellBlock(NamedTuple):
@@ -52,7 +54,7 @@ class CellDensity(Density):
 
     stage, block = _stage, _block
 
-    def arrange(self) -> tuple[Data, int, float]:
+    def arrange(self) -> tuple[Data, int, bool]:
         design, tables = self.design, story.sites(self.spec)
         row_values = only(design.values, self.spec.row_inputs)
         context = group(identity(row_values), len(design.pair))[0]
@@ -97,7 +99,8 @@ class CellDensity(Density):
             np.int32(count), codes, CellBlock(copies, pairs.numbers, rows.numbers, counts)
         )
         heaviest = (design.pairs["impressions"].to_numpy()[pair] * copies).sum(axis=1).max()
-        return Data(self.grid, self.coder.bags, (blocks,)), count, heaviest
+        wide = bool(heaviest > FLOAT32_IMPRESSIONS or copies.max() > _FLOAT32_COPIES)
+        return Data(self.grid, self.coder.bags, (blocks,)), count, wide
 
     def moments(self, point: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return log(α/β) and α + β of the Beta that matches each pair's posterior at a point."""

@@ -19,7 +19,7 @@ from pmclick.terms import Scope
 from pmclick.terms.scope import Site
 
 # With more impressions than this in one block, float32 would blur the block's sum.
-_FLOAT32_IMPRESSIONS = 4e5
+FLOAT32_IMPRESSIONS = 4e5
 # Past this, the blocks' rounding could add up to more than the 0.2 nats that NUTS can bear.
 _FLOAT32_IMPRESSIONS_IN_ALL = 3e7
 # With this many clicks and no effects, the posterior has no corner that needs small steps.
@@ -171,17 +171,16 @@ class Density:
         self.clicks = float(design.cells.clicks.sum())
         self.coder = Coder(self.layout, design.states)
         self.grid = self.coder(design.grid_values, story.sites(self.spec).grid)
-        self._host, self.blocks, heaviest = self.arrange()
+        self._host, self.blocks, self.wide = self.arrange()
         self.smooth = self.clicks > _MANY_CLICKS and not self.local + self.free
         self.coupled = self.noise * self.spec.browsing.competing
-        self.wide = heaviest > _FLOAT32_IMPRESSIONS
         self._devices = sharding.current.get()
         if self._devices is not None:
             self._devices.require_same(self._host, "model and log")
         self._data = self.data(self.wide)
 
-    def arrange(self) -> tuple[Data, int, float]:
-        """Return the data, the number of blocks and the most impressions in one."""
+    def arrange(self) -> tuple[Data, int, bool]:
+        """Return the data, the number of blocks and whether they need float64."""
         raise NotImplementedError
 
     def data(self, wide: bool) -> Data:

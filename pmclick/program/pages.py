@@ -16,9 +16,17 @@ from jax import Array
 from pmclick.browsing.base import Tally
 from pmclick.logs.collapse import ranges
 from pmclick.program import story
-from pmclick.program.beta import log_beta, log_gamma_draw
+from pmclick.program.beta import log_gamma_draw, log_moment
 from pmclick.program.blocks import Arrays, Blocks, block_count, deal
-from pmclick.program.density import Data, Density, Potential, Stage, first_stage, scope
+from pmclick.program.density import (
+    FLOAT32_IMPRESSIONS,
+    Data,
+    Density,
+    Potential,
+    Stage,
+    first_stage,
+    scope,
+)
 from pmclick.program.design import only
 from pmclick.program.layout import Coded, Layout, size_class
 from pmclick.program.runtime import compiled
@@ -89,7 +97,7 @@ def _draw(prior: Array, counts: Array, normal: Array, other: Array) -> tuple[Arr
     # The counts' own gradient has mean zero. Without it, a perfect site has a noiseless gradient.
     fixed = jax.lax.stop_gradient(counts)
     site = fixed[0] * x - (fixed[0] + fixed[1]) * jnp.log1p(jnp.exp(x))
-    return x, log_beta(*(prior + fixed)) - log_beta(*prior) - site
+    return x, log_moment(*prior, *fixed) - site
 
 
 def _exact(layout: Layout, point: Array, free: Array, data: Data) -> tuple[Stage, Array]:
@@ -98,7 +106,8 @@ def _exact(layout: Layout, point: Array, free: Array, data: Data) -> tuple[Stage
     alpha, beta = a + counts[0], b + counts[1]
     spread = jnp.sqrt(1 / alpha + 1 / beta)
     x = jnp.log(alpha / beta) + spread * point[layout.size :].reshape(a.shape)
-    log_prior = a * x - (a + b) * jax.nn.softplus(x) - log_beta(a, b) + jnp.log(spread)
+    log_beta = log_moment(jnp.ones_like(a), jnp.ones_like(b), a - 1, b - 1)
+    log_prior = a * x - (a + b) * jax.nn.softplus(x) - log_beta + jnp.log(spread)
     return _with_latents(layout.spec, stage, x, log_prior), x
 
 
@@ -119,7 +128,7 @@ def _block(spec: Spec, shared: Arrays, rows: Arrays, block: PageBlock) -> tuple[
 class PageDensity(Density):
     stage, block = _bound, _block
 
-    def arrange(self) -> tuple[Data, int, float]:
+    def arrange(self) -> tuple[Data, int, bool]:
         design, tables = self.design, story.sites(self.spec)
         coded = self.coder(only(design.values, self.spec.row_inputs), tables.rows)
         coded.codes["@curve"] = design.slot.astype(np.int32)
@@ -148,7 +157,7 @@ class PageDensity(Density):
         padded = np.arange(guess.shape[-1]).clip(max=len(design.pairs) - 1)
         each_pair = Pairs(self.coder(design.pair_values, tables.pairs).take(padded), guess)
         data = Data(self.grid, self.coder.bags, tuple(groups), each_pair)
-        return data, max(int(blocks.count) for blocks in groups), heaviest
+        return data, max(int(blocks.count) for blocks in groups), heaviest > FLOAT32_IMPRESSIONS
 
     def _guess(self, lists: Tallied) -> np.ndarray:
         """Return each site's first counts. A slot's CTR suggests how often it is examined."""

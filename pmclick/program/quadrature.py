@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from pmclick.program import axes
-from pmclick.program.beta import log_beta
+from pmclick.program.beta import log_moment
 from pmclick.program.story import Context
 
 # For each precision, the number of nodes, and the fall in the log integrand that they reach to.
-# A pair's log likelihood is then good to about 1e-4 and 1e-6.
+# A pair's log likelihood is then good to about 5e-5 and 1e-6.
 _RULES = {"float32": (8, 9.0), "float64": (16, 12.0)}
 # Past this logit, relevance is 0 or 1 to within rounding.
 _FAR = 30.0
@@ -41,6 +41,12 @@ def _at(nodes: Array, column: Array) -> Array:
     return axes.repeated(column, nodes.shape[-1], -1)
 
 
+def _logs(x: Array) -> tuple[Array, Array]:
+    """Return log u and log(1 − u)."""
+    log_sum = jnp.log(1 + jnp.exp(jnp.clip(x, -_FAR, _FAR)))
+    return jnp.minimum(x, _FAR) - log_sum, -log_sum - jnp.maximum(x - _FAR, 0)
+
+
 class _Integrand(NamedTuple):
     """Prior times likelihood in x = logit u. Arrays have a last axis for the nodes."""
 
@@ -61,23 +67,26 @@ class _Integrand(NamedTuple):
         shift = self.context.shift
         return own, cells if shift is None else cells * _at(x, jnp.exp(shift))
 
-    def log_value(self, x: Array) -> Array:
+    def log_prior(self, x: Array, centre: Array) -> Array:
+        """Return the prior, less its value at a centre, so that a strong one keeps its digits."""
+        (log_u, log_rest), middle = _logs(x), _logs(centre)
+        return self.a * (log_u - middle[0]) + self.b * (log_rest - middle[1])
+
+    def log_likelihood(self, x: Array) -> Array:
         (_, clicks, skips), (low, high, shift) = self.counts, self.context
         own, odds = self.odds(x)
         capped = jnp.minimum(x, _FAR)
-        log_rest = -jnp.log(1 + own)
-        value = self.a * capped - self.b * (x - capped) + (self.a + self.b) * log_rest
         # What is the same for all of a pair's cells is summed once, and not at every node.
         if low is None:
             cells = skips * jnp.log(1 + _at(x, 1 - high) * odds)
             scale = jnp.log(high) if shift is None else jnp.log(high) + shift
-            value += self.by_pair(clicks) * capped + self.by_pair(clicks * scale)
+            value = self.by_pair(clicks) * capped + self.by_pair(clicks * scale)
         else:
-            low, high = _at(x, low), _at(x, high)
+            value, low, high = jnp.zeros_like(x), _at(x, low), _at(x, high)
             cells = clicks * jnp.log(low + high * odds)
             cells += skips * jnp.log(1 - low + (1 - high) * odds)
         if shift is None:
-            value += self.by_pair(clicks + skips) * log_rest
+            value -= self.by_pair(clicks + skips) * jnp.log(1 + own)
         else:
             cells -= (clicks + skips) * jnp.log(1 + odds)
         return value + self.by_pair(cells)
@@ -128,12 +137,12 @@ def _peak(f: _Integrand) -> tuple[Array, Array]:
     return state[2], state[3]
 
 
-def _nodes(f: _Integrand) -> tuple[Array, Array]:
-    """Return nodes and log weights: a trapezoid rule, stretched by sinh to reach long tails."""
+def _nodes(f: _Integrand, peak: Array, width: Array) -> tuple[Array, Array]:
+    """Return nodes and weights: a trapezoid rule, stretched by sinh to reach long tails."""
     nodes, drop = _RULES[f.a.dtype.name]
-    peak, width = _peak(f)
     reach = jnp.minimum((2 * drop) ** 0.5 * width, 3)
-    left, centre, right = jnp.split(f.log_value(peak + reach * jnp.array([-1, 0, 1])), 3, axis=1)
+    probes = peak + reach * jnp.array([-1, 0, 1])
+    left, centre, right = jnp.split(f.log_prior(probes, peak) + f.log_likelihood(probes), 3, axis=1)
 
     def extent(fall: Array, slope: Array) -> Array:
         return reach + jnp.maximum(drop - fall, 0) / slope
@@ -150,6 +159,23 @@ def _nodes(f: _Integrand) -> tuple[Array, Array]:
     return peak + scale * (growth - 1 / growth) / 2, scale * step * (growth + 1 / growth) / 2
 
 
+def _conjugate(f: _Integrand, peak: Array, width: Array) -> tuple[Array, Array]:
+    """Return the successes and failures that would give about the same peak, width and tails."""
+    odds = jnp.exp(jnp.clip(peak, -_FAR, _FAR))
+    least = jnp.minimum(f.by_pair(f.counts.clicks), 1) if f.context.low is None else 0
+    shape = jnp.maximum((1 + odds) / width**2, (f.b + 1) * odds)
+    successes = jnp.maximum(shape - f.a - 1, least)
+    return successes, jnp.maximum((f.a + 1 + successes) / odds - f.b - 1, 0)
+
+
+def _masses(weight: Array, log_value: Array) -> tuple[Array, Array]:
+    """Return each node's share of the integral, and the integral's logarithm."""
+    largest = jax.lax.stop_gradient(log_value.max(axis=1))
+    mass = weight * jnp.exp(log_value - largest[:, None])
+    total = mass.sum(axis=1)
+    return mass / total[:, None], jnp.log(total) + largest
+
+
 def integrate(a: Array, b: Array, counts: Counts, context: Context) -> Integral:
     """Integrate u ~ Beta(a, b) out of each pair's clicks and skips."""
 
@@ -161,15 +187,19 @@ def integrate(a: Array, b: Array, counts: Counts, context: Context) -> Integral:
     context = jax.tree.map(column, context)
     counts = Counts(counts.pair, column(counts.clicks), column(counts.skips))
     f = _Integrand(a[:, None], b[:, None], counts, context)
-    x, weight = _nodes(jax.lax.stop_gradient(f))
-    log_value = f.log_value(x)
-    largest = jax.lax.stop_gradient(log_value.max(axis=1))
-    mass = weight * jnp.exp(log_value - largest[:, None])
-    total = mass.sum(axis=1)
+    fixed = jax.lax.stop_gradient(f)
+    peak, width = _peak(fixed)
+    x, weight = _nodes(fixed, peak, width)
+    log_prior, (log_u, log_rest) = f.log_prior(x, peak), _logs(x)
+    share, log_total = _masses(weight, log_prior + f.log_likelihood(x))
+    # The rule errs alike on a conjugate likelihood, whose integral is known. Left in, that error
+    # would be the same for each of a great many rare pairs, and so add up.
+    successes, failures = _conjugate(fixed, peak, width)
+    log_known = _masses(weight, log_prior + successes * log_u + failures * log_rest)[1]
+    log_likelihood = log_total - log_known + log_moment(a, b, successes[:, 0], failures[:, 0])
 
-    share, u, rest = mass / total[:, None], jax.nn.sigmoid(x), jax.nn.sigmoid(-x)
+    u, rest = jax.nn.sigmoid(x), jax.nn.sigmoid(-x)
     mean, mean_rest = (share * u).sum(axis=1), (share * rest).sum(axis=1)
     gap = u * mean_rest[:, None] - rest * mean[:, None]
     concentration = (share * u * rest).sum(axis=1) / (share * gap**2).sum(axis=1)
-    log_likelihood = jnp.log(total) + largest - log_beta(a, b)
     return Integral(log_likelihood, jnp.log(mean / mean_rest), concentration)
