@@ -1,7 +1,7 @@
 """Speed, with the peers in the same run: python -m benchmarks.speed [study ...]
 
-PAGES=10000,100000 sets the sizes of `nuts`, `against_clax`, `against_boosting` and `sweep`,
-and MODELS=pbm,dbn their models.
+PAGES=10000,100000 sets the sizes of `nuts`, `against_clax`, `against_boosting`, `scaling` and
+`sweep`, and MODELS=pbm,dbn their models. METHODS=svi,map,mcmc and SHAPES=head,tail are for `sweep`.
 """
 
 import os
@@ -22,15 +22,19 @@ from benchmarks.study import log_likelihood, main, table
 from benchmarks.timed import cold_and_warm
 
 STORIES = {"pbm": "position", "ubm": "ubm", "dbn": "dbn", "ccm": "ccm"}
-LONG_TAIL = {"queries": 500_000, "zipf": 0.6, "items": 1_000_000}
+SHAPES = {"head": {}, "tail": {"queries": 500_000, "zipf": 0.6, "items": 1_000_000}}
 
 
 def _sizes(*default):
     return [int(n) for n in os.environ["PAGES"].split(",")] if "PAGES" in os.environ else default
 
 
+def _chosen(name, default):
+    return os.environ[name].split(",") if name in os.environ else default
+
+
 def _models(default):
-    return os.environ["MODELS"].split(",") if "MODELS" in os.environ else default
+    return _chosen("MODELS", default)
 
 
 def _seconds(work, *arguments, **options):
@@ -139,12 +143,15 @@ def prediction():
     fit.predict(frame)
     peak = tracemalloc.get_traced_memory()[1] / 2**20
     tracemalloc.stop()
-    page = np.median(
-        [_seconds(fit.predict, frame[10 * n : 10 * n + 1 + n % 10]) for n in range(50)]
-    )
-    return table(
-        {"1M rows": {"first call": first, "later": second, "MB": peak}, "one page": {"later": page}}
-    )
+    rows = {"1M rows": {"first call": first, "later": second, "MB": peak}}
+    pages = [frame[10 * n : 10 * n + 1 + n % 10] for n in range(300)]
+    for name, form in {
+        "one page": lambda page: page,
+        "with text ids": lambda page: page.astype({"query": "str", "item": "str"}),
+        "as a ClickLog": pc.ClickLog,
+    }.items():
+        rows[name] = {"later": np.median([_seconds(fit.predict, form(page)) for page in pages])}
+    return table(rows)
 
 
 def update():
@@ -181,14 +188,30 @@ def large_frm():
     return table({"frm": cold_and_warm("frm", *log.split(0.001), states=["cold"])})
 
 
+def scaling():
+    """Seconds with a warm cache for ten times the pages, whose pairs grow too in the long tail."""
+    rows = {}
+    for shape, default in ("head", 100_000), ("tail", 10_000):
+        for model in _models(STORIES):
+            simulate, pages = getattr(pc.simulate, STORIES[model]), _sizes(default)[0]
+            small, large = (
+                cold_and_warm(model, *_split(simulate, n, **SHAPES[shape]))["warm"]
+                for n in (pages, 10 * pages)
+            )
+            rows[shape, pages, model] = {"small": small, "large": large, "×": large / small}
+    return table(rows)
+
+
 def sweep():
     """Seconds for every step, through the API and the command line. This one takes hours."""
     rows = {}
     for pages in _sizes(10**4, 10**5, 10**6):
-        for shape, market in ("head", {}), ("tail", LONG_TAIL):
+        for shape in _chosen("SHAPES", SHAPES):
+            market = SHAPES[shape]
             train, test = _split(pc.simulate.ads_with_organic, pages, organic_depth=4, **market)
             for step, times in _steps(train, test):
                 rows[pages, shape, step] = times
+                print(pages, shape, step, times, file=sys.stderr)
     return table(rows)
 
 
@@ -205,7 +228,7 @@ def _steps(train, test):
         for name in "depth", "ad_depth", "similarity", "same_domain", "influence":
             yield name, {"warm": _seconds(getattr(pc.analysis, name), train)}
         for model in _models(pc.MODELS):
-            for method in os.environ.get("METHODS", "svi,map").split(","):
+            for method in _chosen("METHODS", ("svi", "map")):
                 times = cold_and_warm(model, train, test, method)
                 times["command"] = command(
                     "fit", log, "-o", saved, "--model", model, "--method", method
@@ -222,5 +245,5 @@ def _steps(train, test):
 if __name__ == "__main__":
     main(
         *(against_numpyro, nuts, large_nuts, against_clax, against_clax_on_real_logs),
-        *(against_boosting, prediction, update, every_model, large_frm, sweep),
+        *(against_boosting, prediction, update, every_model, large_frm, scaling, sweep),
     )

@@ -13,6 +13,7 @@ import pmclick as pc
 from pmclick.logs.merge import concatenate
 from pmclick.posterior.training import summarise
 from pmclick.program import pages
+from pmclick.program.cells import CellDensity
 from pmclick.program.design import Design
 from pmclick.program.tallies import tallied
 
@@ -279,3 +280,14 @@ def test_a_page_with_several_weights_is_not_tallied(split):
     log = pc.ClickLog(frame.assign(weight=frame["position"]))
     spec = pc.DBN().bind(log)
     assert not tallied(Design.of(spec, summarise(spec, log).counts), merge=True).merged
+
+
+def test_a_log_of_many_equal_pairs_is_integrated_in_float64():
+    def is_wide(pairs):
+        frame = pd.DataFrame({"item": range(pairs), "position": 1, "click": np.arange(pairs) % 2})
+        log = pc.ClickLog(frame)
+        spec = pc.ItemCTR().bind(log)
+        return CellDensity(Design.of(spec, summarise(spec, log).counts)).wide
+
+    assert is_wide(20_000)
+    assert not is_wide(2000)

@@ -136,9 +136,30 @@ def _natural_step(
         if measure(guide.moved(guide.mean, step), 2)[0].mean() > values[:2].mean() - 0.5:
             break
         step /= 3
+    if target.local:
+        step = _along_ridge(target, guide, step)
     guide.mean = guide.moved(guide.mean, step)
     guide.transform(np.diag(precision**-0.5))
     return bool(np.abs(step).max() < _SMALL_STEP and np.abs(np.log(precision)).max() < 0.6)
+
+
+def _along_ridge(target: Target, guide: Guide, step: np.ndarray) -> np.ndarray:
+    """Shorten a step that costs far more than a Gaussian allows.
+
+    A scale and a few well-measured effects share a curved ridge, which even a short step can leave.
+    """
+
+    def height(w: np.ndarray) -> float:
+        def at(noise: Noise) -> float:
+            return target(guide.moved(noise.added_to(guide.mean, len(w)), w), noise.own).value
+
+        return float(np.mean(list(in_threads(at, (guide.noises[0], guide.noises[0].mirrored())))))
+
+    start = height(0 * step)
+    for shorter in step, step / 3:
+        if height(shorter) > start - 0.5 - shorter @ shorter:
+            return shorter
+    return 0 * step
 
 
 def _beyond_noise(samples: np.ndarray) -> np.ndarray:

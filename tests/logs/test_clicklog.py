@@ -5,6 +5,7 @@ import pytest
 
 from pmclick.logs import ClickLog, LogError, as_log, canonical_labels
 from pmclick.logs.collapse import Reads, collapse
+from pmclick.logs.labels import few_and_plain
 
 
 def two_pages(**changes):
@@ -224,3 +225,22 @@ def test_a_log_of_many_pieces_collapses_to_the_right_counts(shuffled):
         np.testing.assert_array_equal(
             counts.groupby(keys)[["impressions", "click"]].sum(), expected
         )
+
+
+def test_a_change_to_the_frame_reaches_the_table():
+    log = ClickLog(pd.DataFrame({"item": [1, 2], "position": [1, 2], "price": [3.0, 4.0]}))
+    assert log.table["position"].tolist() == [1, 2]
+    log.frame["position"] = [2, 1]
+    joined = log.joined({"price": np.zeros(2)})
+    assert log.table["position"].tolist() == joined.frame["position"].tolist() == [2, 1]
+    assert (log.frame["price"].sum(), joined.frame["price"].sum()) == (7, 0)
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["a", "a b", " a", "a ", "a\n", "7.0", "7.01", "", "e\u0301", "a\u00a0b", "1E+20", "007"],
+)
+def test_the_quick_check_passes_only_ids_that_need_no_cleaning(label):
+    labels = pd.Index([label])
+    clean = canonical_labels(labels)[0] == label and label not in ("", "1E+20")
+    assert few_and_plain(labels) == clean
