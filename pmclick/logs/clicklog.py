@@ -189,7 +189,8 @@ class ClickLog:
 
     def to_frame(self) -> pd.DataFrame:
         """Return the table under our names. Changing it does not change the log."""
-        return self.frame.copy(deep=False)
+        # The columns may be read-only views of the input.
+        return self.frame.copy()
 
     def describe_columns(self) -> str:
         """Say which of the input's columns has which role, as in `item=ad_id, position=rank`."""

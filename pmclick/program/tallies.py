@@ -8,6 +8,9 @@ from pmclick.browsing.base import Tally
 from pmclick.logs.collapse import group, mix, ranges
 from pmclick.program.design import Design
 
+# On a deeper list, the probability of no click could round to zero in float32.
+_DEEPEST_MERGED = 50
+
 
 class Tallied(NamedTuple):
     """Lists that lie end to end. List i has the rows from `starts[i]` to `starts[i + 1]`."""
@@ -22,6 +25,7 @@ def tallied(design: Design, *, merge: bool) -> Tallied:
     """Tally the lists. They can merge only if each showing gives all its slots one weight."""
     rows, starts, cell = design.rows, design.rows.log.lists.starts, design.cell
     sizes, weight, clicked = np.diff(starts), rows.impressions * (cell >= 0), rows.clicks > 0
+    merge = merge and sizes.max() <= _DEEPEST_MERGED
     merge = merge and np.array_equal(weight, np.repeat(weight[starts[:-1]], sizes))
     so_far = np.cumsum(clicked, dtype=np.int32)
     above_a_click = so_far < np.repeat(so_far[starts[1:] - 1], sizes)

@@ -244,3 +244,10 @@ def test_the_quick_check_passes_only_ids_that_need_no_cleaning(label):
     labels = pd.Index([label])
     clean = canonical_labels(labels)[0] == label and label not in ("", "1E+20")
     assert few_and_plain(labels) == clean
+
+
+def test_the_frame_given_back_can_be_edited_without_touching_the_input():
+    given = two_pages(time=[1.0, 1.0, 2.0, 2.0])
+    frame = ClickLog(given).to_frame()
+    frame.loc[0, ["click", "time"]] = 1, 9.0
+    assert (frame.loc[0, "time"], given.loc[0, "time"], given.loc[0, "click"]) == (9, 1, 0)
