@@ -249,5 +249,5 @@ def test_the_quick_check_passes_only_ids_that_need_no_cleaning(label):
 def test_the_frame_given_back_can_be_edited_without_touching_the_input():
     given = two_pages(time=[1.0, 1.0, 2.0, 2.0])
     frame = ClickLog(given).to_frame()
-    frame.loc[0, ["click", "time"]] = 1, 9.0
-    assert (frame.loc[0, "time"], given.loc[0, "time"], given.loc[0, "click"]) == (9, 1, 0)
+    frame.loc[10, ["click", "time"]] = 1, 9.0
+    assert (frame["time"][10], given["time"][10], given["click"][10]) == (9, 1, 0)
