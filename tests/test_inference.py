@@ -259,10 +259,11 @@ def test_cheaper_forms_for_short_and_unclicked_pages_change_nothing(fitted, monk
         np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=0.01)
 
 
-def test_tallying_a_chain_changes_nothing(monkeypatch, quick_compilation):
+@pytest.mark.parametrize("model", ["dbn", "ccm"])
+def test_tallying_a_chain_changes_nothing(model, monkeypatch, quick_compilation):
     frame = pc.simulate.dbn(800, queries=20, depth=5, min_depth=1, items=60).log.to_frame()
     log = pc.ClickLog(frame.assign(weight=1 + frame["page"].astype(int) % 3))
-    spec = pc.DBN(start=True).bind(log)
+    spec = pc.MODELS[model](start=True).bind(log)
     design = Design.of(spec, summarise(spec, log).counts)
     merged = pages.PageDensity(design)
     monkeypatch.setattr(pages, "tallied", lambda design, merge: tallied(design, merge=False))

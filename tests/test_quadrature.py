@@ -68,6 +68,17 @@ def test_a_strong_prior_loses_no_digits_in_float32():
     np.testing.assert_allclose(result.log_likelihood, np.log(1 - 0.5 * 0.2), atol=1e-5)
 
 
+def test_log_beta_matches_scipy():
+    def log_beta(a, b):
+        return log_moment(1.0, 1.0, a - 1, b - 1)
+
+    a, b = np.meshgrid(np.geomspace(1e-3, 1e7, 30), np.geomspace(1e-3, 1e7, 30))
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(jax.jit(log_beta)(a, b), betaln(a, b), rtol=1e-7, atol=1e-6)
+        slopes = jax.jit(jax.grad(lambda a, b: log_beta(a, b).sum(), (0, 1)))(a, b)
+    np.testing.assert_allclose(slopes, digamma([a, b]) - digamma(a + b), rtol=1e-6, atol=1e-7)
+
+
 def test_log_moment_and_its_slopes_match_scipy():
     shapes, counts = np.geomspace(1e-3, 1e6, 10), np.r_[0, np.geomspace(0.1, 1e6, 8)]
     a, b, s, f = np.meshgrid(shapes, shapes, counts, counts)
@@ -77,4 +88,4 @@ def test_log_moment_and_its_slopes_match_scipy():
     np.testing.assert_allclose(value, betaln(a + s, b + f) - betaln(a, b), rtol=1e-7, atol=1e-6)
     after = digamma([a + s, b + f]) - digamma(a + b + s + f)
     expected = [*(after - digamma([a, b]) + digamma(a + b)), *after]
-    np.testing.assert_allclose(slopes, expected, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(slopes, expected, rtol=1e-6, atol=1e-7)
