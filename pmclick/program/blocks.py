@@ -13,6 +13,8 @@ from jax.sharding import PartitionSpec
 from pmclick.program.layout import size_class
 from pmclick.program.sharding import AXIS, DEALT, Devices
 
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
 type Arrays = dict[str, Array]
 
 
@@ -75,14 +77,14 @@ def sum_blocks(
 
     def evaluate(index: Array | int) -> tuple:
         codes, data = jax.tree.map(lambda array: array[index], (blocks.codes, blocks.data))
-        rows = {name: tables[name].at[codes[name]].get(mode="promise_in_bounds") for name in codes}
+        rows = {name: tables[name].at[codes[name]].get(**IN_BOUNDS) for name in codes}
         return codes, *_with_gradient(shared, rows, data)
 
     def step(turn: Array, sums: Sums) -> Sums:
         index = share.part + turn * share.parts
         codes, (value, notes), (by_shared, by_rows) = evaluate(index)
         by_tables = {
-            name: total.at[codes[name]].add(by_rows[name], mode="promise_in_bounds")
+            name: total.at[codes[name]].add(by_rows[name], **IN_BOUNDS)
             for name, total in sums.table_gradient.items()
         }
         return Sums(

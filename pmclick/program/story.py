@@ -16,6 +16,7 @@ from pmclick.browsing import PageClicks, Slots
 from pmclick.browsing.chain import ChainClicks
 from pmclick.browsing.last_click import HistoryClicks
 from pmclick.browsing.position import click_probability, with_odds
+from pmclick.program.axes import barrier
 from pmclick.program.spec import RELEVANCE, Spec
 from pmclick.terms import Input, Scope
 from pmclick.terms.scope import Site
@@ -60,7 +61,7 @@ def beta_priors(spec: Spec, pairs: Scope, top: ArrayLike) -> dict[str, tuple[Arr
         priors = {RELEVANCE: (jnp.asarray(1.0), jnp.asarray(1.0))}
     else:
         concentration = pairs.sample("concentration", dist.LogNormal(2.5, 1.5))
-        priors = {RELEVANCE: _shapes(spec.within.logits(pairs) - top, concentration * jnp.exp(top))}
+        priors = {RELEVANCE: _shapes(barrier(spec.within.logits(pairs) - top), concentration * jnp.exp(top))}
     for name in spec.browsing.pair_latents:
         priors[name] = _shapes(
             pairs.sample(f"{name}_intercept", dist.Normal(0.0, 1.5)),
@@ -91,7 +92,7 @@ class Context(NamedTuple):
 
 def context(spec: Spec, rows: Scope, examined: Array) -> Context:
     """Return what the rows add to their pairs' draws. A browsing that does not factor adds none."""
-    shift = jnp.asarray(spec.shifts.logits(rows)) if spec.shifts.terms else None
+    shift = barrier(jnp.asarray(spec.shifts.logits(rows))) if spec.shifts.terms else None
     if not spec.factors:
         return Context(None, jnp.asarray(1.0), shift)
     return Context(*spec.browsing.click_range(rows, examined), shift)
