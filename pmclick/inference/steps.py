@@ -112,6 +112,7 @@ def _advance(state: Local, slopes: tuple, normals: tuple, setting: Setting) -> t
     log_sd = jnp.minimum(state.log_sd + by_log_sd.step(1.5 * rate, 1.5), 0.3)
 
     effects = state.effects.advanced(force - place * ~random, normals[0], chained)
+    effects = effects._replace(place=effects.place * jnp.exp((state.log_sd - log_sd) * chained))
     own = state.own.advanced((own_up - own_down) / 2 - state.own.place, normals[1], coupled)
     total = jax.tree.map(lambda old, new: old * ~restart + new, state.total, (mean, log_sd))
     noise = Noise(effects.place * jnp.exp(log_sd) * random, own.place)
