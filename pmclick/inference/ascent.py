@@ -16,6 +16,8 @@ _WINDOW = 12
 _MOST_WINDOWS = 150
 # Effects find their signal before their scales move, and factors before their noise grows.
 _SCALES_HELD, _FACTORS_HELD = 8, 12
+# A scale is still growing if a window adds this much to its logarithm, and gains so many nats by it.
+_GROWTH, _GAIN = 0.05, 3
 
 
 class _Ascent:
@@ -39,7 +41,7 @@ class _Ascent:
         self.local = first_local(guide.mean[target.shared :], sd, place, own[: target.coupled])
         self.noise, self.random = Noise(place * sd, own), sd > 0
         self.trace: list[float] = []
-        self.scales_held = scales_held
+        self.scales_held, self.forgotten = scales_held, 0
 
     def normal(self, size: int) -> np.ndarray:
         return self.bank[self.rng.integers(len(self.bank) - size) :][:size]
@@ -60,28 +62,39 @@ class _Ascent:
         self.shared.advance(gradient, rate, len(self.trace) >= self.scales_held)
         return float(np.mean(values)), slopes
 
-    def window(self, rate: float, guide: Guide, bar: tqdm, *, rough: bool, coupled: bool) -> None:
-        """Move all coordinates for a window. Leave the shared ones' average in the guide."""
+    def window(self, rate: float, guide: Guide, bar: tqdm, *, coupled: bool) -> bool:
+        """Move all coordinates for a window, and leave the shared ones' average in the guide.
+
+        Return whether a scale is still growing, which the bound is too noisy to show.
+        """
         target, holding = self.target, not self.warm and len(self.trace) < _FACTORS_HELD
         factor = self.kinds.factor
         # A product is far from symmetric about its mean, so factors' draws stay independent.
-        masks: Any = self.random, self.random & ~(factor & holding), ~factor & (not rough)
+        masks: Any = self.random, self.random & ~(factor & holding), ~factor & (self.warm or bool(self.trace))
         # Chained draws would widen the target's own guides until the dynamics became unstable.
         masks = jax.device_put((*masks, ~(self.kinds.width & coupled)))
-        means, guide.noises = [], []
+        means, gradients, guide.noises = [self.shared.mean.copy()], [], []
         for step in range(_WINDOW):
             value, slopes = self.move_shared(rate)
             if (step + 1) % (_WINDOW // NOISES_KEPT) == 0:
                 guide.noises.append(self.noise)
-            setting = Setting(rate, len(self.trace) + 1, not step, coupled, *masks)
+            setting = Setting(rate, len(self.trace) + 1 - self.forgotten, not step, coupled, *masks)
             normals = self.normal(target.local), self.normal(target.coupled)
             self.local, noise, entropy = advance_local(self.local, slopes, normals, setting)
             offset, own = map(np.asarray, noise)
             self.noise = Noise(offset, own if own.size else self.normal(target.noise))
             means.append(self.shared.mean.copy())
+            gradients.append(self.shared.averages.slope)
             self.trace.append(value + float(entropy))
             bar.update()
-        guide.mean[: target.shared] = np.mean(means, axis=0)
+        guide.mean[: target.shared] = np.mean(means[1:], axis=0)
+        growth = means[-1] - means[0]
+        gain = growth * np.mean(gradients, axis=0)
+        return bool((self.kinds.scale & (growth > _GROWTH) & (gain > _GAIN)).any())
+
+    def forget(self) -> None:
+        """Start Adam afresh. The factors' first gradients are huge, and would keep steps short."""
+        self.shared.steps, self.forgotten = 0, len(self.trace)
 
     def finish(self, guide: Guide) -> None:
         """Leave the last window's average of the other coordinates in the guide."""
@@ -95,7 +108,7 @@ def adjust(target: Target, guide: Guide, rng: np.random.Generator, bar: tqdm) ->
     """Climb a short way, to a peak that is near. Return the bound at each step."""
     ascent = _Ascent(target, guide, rng, warm=True, scales_held=_SCALES_HELD)
     for rate in _SHORT_RATES:
-        ascent.window(rate, guide, bar, rough=False, coupled=bool(target.coupled))
+        ascent.window(rate, guide, bar, coupled=bool(target.coupled))
     ascent.finish(guide)
     return ascent.trace
 
@@ -116,10 +129,12 @@ def ascend(
     rough_steps = _WINDOW * (3 if ascent.kinds.factor.any() else 2)
     while stage < len(rates) and len(trace) < _WINDOW * _MOST_WINDOWS:
         rough, coupled = not (warm or stage), bool(target.coupled) and stage >= len(rates) // 2
-        ascent.window(rates[stage], guide, bar, rough=rough, coupled=coupled)
+        growing = ascent.window(rates[stage], guide, bar, coupled=coupled)
         if rough:
             stage += len(trace) >= rough_steps
-        else:
+            if stage and ascent.kinds.factor.any():
+                ascent.forget()
+        elif not growing:
             # On a large log, one window at the last rate is enough to average out the steps.
             stage += _has_levelled(trace, tolerance) or (parts > 1 and stage == len(rates) - 1)
 

@@ -20,6 +20,8 @@ from pmclick.terms.inputs import identity
 _LANES_IN_BLOCK = {1: 1960, 2: 1960, 4: 980, 8: 490}
 # The error of one integral counts once for each pair that it stands for.
 _FLOAT32_COPIES = 3000
+# Shifted cells make up for their rounding, and an ascent with noise needs no exact sum of a block.
+_FLOAT32_SHIFTED = 1e7
 
 
 class CellBlock(NamedTuple):
@@ -99,7 +101,8 @@ class CellDensity(Density):
             np.int32(count), codes, CellBlock(copies, pairs.numbers, rows.numbers, counts)
         )
         heaviest = (design.pairs["impressions"].to_numpy()[pair] * copies).sum(axis=1).max()
-        wide = bool(heaviest > FLOAT32_IMPRESSIONS or copies.max() > _FLOAT32_COPIES)
+        most = _FLOAT32_SHIFTED if self.local and self.spec.shifts.terms else FLOAT32_IMPRESSIONS
+        wide = bool(heaviest > most or copies.max() > _FLOAT32_COPIES)
         return Data(self.grid, self.coder.bags, (blocks,)), int(count), wide
 
     def moments(self, point: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -54,13 +54,19 @@ def _by_pair(pair: Array, pairs: int, *cells: Array) -> list[Array]:
     return jnp.split(axes.transposed(sums), len(cells))
 
 
+def _observed(counts: Counts) -> tuple[Array, Array]:
+    """Return each cell's share of clicks and of skips, with half of each added."""
+    shown = counts.clicks + counts.skips + 1
+    return (counts.clicks + 0.5) / shown, (counts.skips + 0.5) / shown
+
+
 class _Totals(NamedTuple):
     """What is summed once for each pair, and not at every node."""
 
     clicks: Array
     shown: Array
     exposure: Array  # the skips, each times the rate at which odds turn into clicks
-    log_rates: Array  # the logs of those rates, for the clicks
+    level: Array  # the part of the log likelihood that does not depend on the draw
 
 
 class _Integrand(NamedTuple):
@@ -89,21 +95,20 @@ class _Integrand(NamedTuple):
         return self.a * (log_u - middle[0]) + self.b * (log_rest - middle[1])
 
     def log_likelihood(self, x: Array) -> Array:
+        """Return the likelihood, less the pair's `level`."""
         (_, clicks, skips), (low, high, shift) = self.counts, self.context
         own, odds = self.odds(x)
-        capped = jnp.minimum(x, _FAR)
-        if low is None:
-            cells = skips * jnp.log(1 + _at(x, 1 - high) * odds)
-            value = self.totals.clicks * capped + _at(x, self.totals.log_rates)
-        else:
-            value, low, high = jnp.zeros_like(x), _at(x, low), _at(x, high)
-            cells = clicks * jnp.log(low + high * odds)
-            cells += skips * jnp.log(1 - low + (1 - high) * odds)
-        if shift is None:
-            value -= self.totals.shown * jnp.log(1 + own)
-        else:
-            cells -= (clicks + skips) * jnp.log(1 + odds)
-        return value + self.by_pair(cells)[0]
+        if low is None and shift is None:
+            # All of a pair's cells then share the logarithms of their clicks and their showings.
+            value = self.totals.clicks * jnp.minimum(x, _FAR) - self.totals.shown * jnp.log(1 + own)
+            return value + self.by_pair(skips * jnp.log(1 + _at(x, 1 - high) * odds))[0]
+        floor, high, rest = 0 if low is None else _at(x, low), _at(x, high), 1 / (1 + odds)
+        seen, unseen = _observed(self.counts)
+        click = (floor + high * odds) * rest * (1 / seen)
+        skip = (1 - floor + (1 - high) * odds) * rest * (1 / unseen)
+        # This is zero but for the two ratios' rounding, which a million showings would magnify.
+        rounding = jax.lax.stop_gradient((clicks + 0.5) * (click - 1) + (skips + 0.5) * (skip - 1))
+        return self.by_pair(clicks * jnp.log(click) + skips * jnp.log(skip) - rounding)[0]
 
     def pulls(self, x: Array) -> tuple[Array, Array, Array, Array]:
         """Split the slope into a pull up and a pull down. Return them and their own slopes.
@@ -203,7 +208,12 @@ def integrate(a: Array, b: Array, counts: Counts, context: Context) -> Integral:
     context = jax.tree.map(column, context)
     pair, clicks, skips = counts = Counts(counts.pair, column(counts.clicks), column(counts.skips))
     rate = context.high if context.shift is None else context.high * jnp.exp(context.shift)
-    totals = _by_pair(pair, len(a), clicks, clicks + skips, skips * rate, clicks * jnp.log(rate))
+    if low is None and shift is None:
+        level = clicks * jnp.log(rate)
+    else:
+        seen, unseen = _observed(counts)
+        level = clicks * jnp.log(seen) + skips * jnp.log(unseen)
+    totals = _by_pair(pair, len(a), clicks, clicks + skips, skips * rate, level)
     totals[:3] = jax.lax.stop_gradient(totals[:3])  # or the shared scatter would carry their slopes
     f = _Integrand(a[None], b[None], counts, context, _Totals(*totals))
     fixed = jax.lax.stop_gradient(f)
@@ -216,6 +226,7 @@ def integrate(a: Array, b: Array, counts: Counts, context: Context) -> Integral:
     successes, failures = _conjugate(fixed, peak, width)
     log_known = _masses(weight, log_prior + successes * log_u + failures * log_rest)[1]
     log_likelihood = log_total - log_known + log_moment(a, b, successes[0], failures[0])
+    log_likelihood += f.totals.level[0]
 
     odds = jnp.exp(jnp.clip(x, -_FAR, _FAR))
     rest = 1 / (1 + odds)
