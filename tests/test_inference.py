@@ -282,6 +282,18 @@ def test_a_page_with_several_weights_is_not_tallied(split):
     assert not tallied(Design.of(spec, summarise(spec, log).counts), merge=True).merged
 
 
+def test_the_scales_of_crossed_effects_are_found_when_every_pair_is_well_measured():
+    rng = np.random.default_rng(1)
+    query, item = np.arange(9000) // 3, rng.permutation(9000) // 2
+    mean = expit(rng.normal(0, 0.5, 3000)[query] + rng.normal(0, 0.5, 4500)[item] - 2)
+    clicks = rng.binomial(300, rng.beta(100 * mean, 100 * (1 - mean)))
+    frame = pd.DataFrame({"query": query, "item": item, "click": clicks})
+    model = pc.ClickModel(pc.browsing.Everything(), pc.terms.Query() + pc.terms.Item())
+    truth = pd.Series({"concentration": 100, "query_scale": 0.5, "item_scale": 0.5})
+    found = model.fit(frame.assign(position=1, impressions=300)).parameters().loc[truth.index]
+    assert ((found["mean"] - truth).abs() < 3 * found["sd"]).all()
+
+
 def test_a_log_of_many_equal_pairs_is_integrated_in_float64():
     def is_wide(pairs):
         frame = pd.DataFrame({"item": range(pairs), "position": 1, "click": np.arange(pairs) % 2})

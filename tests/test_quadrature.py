@@ -60,6 +60,22 @@ def test_the_integral_matches_brute_force(wide, most, shift, trust, error):
     np.testing.assert_allclose(expit(result.location), mean, rtol=10 * error)
 
 
+def test_shifted_cells_of_a_million_showings_have_the_right_slopes_in_float32():
+    a, b, counts, context = random_pairs(1e6, shift=True, trust=False)
+    cells, (_, high, shift) = jax.tree.map(lambda each: each[None], (counts[1:], context))
+
+    def total(shift):
+        found = integrate(a, b, Counts(counts.pair, *cells), Context(None, high, shift))
+        return found.log_likelihood.sum()
+
+    def slopes(wide):
+        with jax.enable_x64(wide):
+            return np.bincount(counts.pair, jax.jit(jax.grad(total))(shift)[0])
+
+    # Moving all of a pair's cells together is felt only by its prior, so the slope is small.
+    np.testing.assert_allclose(slopes(False), slopes(True), rtol=0, atol=0.3)
+
+
 def test_a_strong_prior_loses_no_digits_in_float32():
     concentration = np.geomspace(1e3, 1e6, PAIRS)
     a, b, ones = 0.2 * concentration, 0.8 * concentration, np.ones((1, PAIRS))

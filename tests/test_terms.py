@@ -160,3 +160,6 @@ def test_bursts_do_not_pass_for_dull_queries(tmp_path, quick_compilation):
     assert ctr.mean() == pytest.approx(frame["click"].mean(), rel=0.05)
     assert ctr.std() < 0.4 * frame.groupby("query")["click"].mean().std()
     np.testing.assert_allclose(fit.ctr(frame[200:202]), ctr[200:202], rtol=1e-5)
+    second = frame.assign(ctr=fit.ctr(frame, conditional=True), above=frame["click"].shift())[1::2]
+    means = second.groupby("above").mean()
+    np.testing.assert_allclose(means["ctr"], means["click"], rtol=0.1)

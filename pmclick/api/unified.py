@@ -16,7 +16,7 @@ from pmclick.logs.collapse import codes
 from pmclick.logs.merge import some_pages
 from pmclick.posterior.build import Method
 from pmclick.program.spec import MAX_DEPTH, Spec
-from pmclick.terms.bursts import RunLength, has_bursts
+from pmclick.terms.bursts import RunEvidence, RunLength, has_bursts
 from pmclick.terms.drift import has_duration
 from pmclick.terms.rows import Rows
 from pmclick.terms.screening import Screen
@@ -73,7 +73,8 @@ class Unified(ClickModel):
         if has_histories:
             parts += [terms.ClicksSoFar(), terms.AfterItem()]
 
-        kind = partial(browsing.Adaptive, runs=runs) if has_histories or runs else browsing.Position
+        adaptive = partial(browsing.Adaptive, runs=runs, run_evidence=runs and RunEvidence())
+        kind = adaptive if has_histories or runs else browsing.Position
         by_depth: Any = "query_depth" if varies("query") else "depth"
         way = kind(by_depth if varies("depth") else "constant", by=self.spec.browsing.by)  # type: ignore[attr-defined]
         relevance = sum(parts, terms.Sum()) + self.spec.relevance

@@ -9,7 +9,7 @@ from jax import Array
 
 from pmclick.browsing.last_click import LOG_DISTANCE
 from pmclick.browsing.position import Position
-from pmclick.terms.bursts import RunLength
+from pmclick.terms.bursts import RunEvidence, RunLength
 from pmclick.terms.inputs import Input, key
 from pmclick.terms.scope import Scope
 
@@ -30,9 +30,11 @@ class Adaptive(Position):
 
     Attributes:
         runs: With this, examination is scaled by the length of the burst that a page is in.
+        run_evidence: With this too, the clicks above a row make some lengths likelier.
     """
 
     runs: RunLength | None = field(default=None, repr=False, kw_only=True)
+    run_evidence: RunEvidence | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def averaged(self) -> bool:
@@ -44,7 +46,8 @@ class Adaptive(Position):
 
     @property
     def inputs(self) -> tuple[Input, ...]:
-        return *super().inputs, QUERY_GATE, SATISFACTION, *filter(None, [self.runs])
+        bursts = filter(None, [self.runs, self.run_evidence])
+        return *super().inputs, QUERY_GATE, SATISFACTION, *bursts
 
     def log_ratios(self, scope: Scope) -> Array:
         decay = scope.sample("examination_distance_decay", dist.Normal(0.0, 0.5))
@@ -63,7 +66,11 @@ class Adaptive(Position):
         levels = jnp.append(0, jnp.cumsum(steps))
         # A factor averages exactly over the lengths that a page may have. A shift in odds does not.
         factors = jnp.exp(levels - jax.nn.logsumexp(_SHARPNESS * levels) / _SHARPNESS)
-        factor = (scope.value(self.runs) * factors).sum(-1)
+        chances = scope.value(self.runs)
+        if self.run_evidence is not None:
+            chances = chances * scope.value(self.run_evidence)
+            chances /= chances.sum(-1, keepdims=True) + 1e-30
+        factor = (chances * factors).sum(-1)
         return None if low is None else low * factor, high * factor
 
     def __repr__(self) -> str:

@@ -70,7 +70,11 @@ class _Ascent:
         target, holding = self.target, not self.warm and len(self.trace) < _FACTORS_HELD
         factor = self.kinds.factor
         # A product is far from symmetric about its mean, so factors' draws stay independent.
-        masks: Any = self.random, self.random & ~(factor & holding), ~factor & (self.warm or bool(self.trace))
+        masks: Any = (
+            self.random,
+            self.random & ~(factor & holding),
+            ~factor & (self.warm or bool(self.trace)),
+        )
         # Chained draws would widen the target's own guides until the dynamics became unstable.
         masks = jax.device_put((*masks, ~(self.kinds.width & coupled)))
         means, gradients, guide.noises = [self.shared.mean.copy()], [], []
@@ -78,7 +82,8 @@ class _Ascent:
             value, slopes = self.move_shared(rate)
             if (step + 1) % (_WINDOW // NOISES_KEPT) == 0:
                 guide.noises.append(self.noise)
-            setting = Setting(rate, len(self.trace) + 1 - self.forgotten, not step, coupled, *masks)
+            steps = len(self.trace) + 1 - self.forgotten
+            setting = Setting(rate, steps, self.warm, not step, coupled, *masks)
             normals = self.normal(target.local), self.normal(target.coupled)
             self.local, noise, entropy = advance_local(self.local, slopes, normals, setting)
             offset, own = map(np.asarray, noise)

@@ -85,6 +85,7 @@ class Local(NamedTuple):
 class Setting(NamedTuple):
     rate: float
     steps: int
+    warm: bool
     restart: bool  # whether a window begins
     coupled: bool  # whether the target's own draws are chained
     random: Any  # three masks over the local coordinates
@@ -95,7 +96,7 @@ class Setting(NamedTuple):
 
 def _advance(state: Local, slopes: tuple, normals: tuple, setting: Setting) -> tuple:
     """Return the next state, its noise, and the entropy at the last draw."""
-    rate, steps, restart, coupled, random, adapting, chained, moving = setting
+    rate, steps, warm, restart, coupled, random, adapting, chained, moving = setting
     (up, down), (own_up, own_down) = jax.tree.map(
         lambda slope: jnp.nan_to_num(slope).clip(-1e12, 1e12), slopes
     )
@@ -109,9 +110,12 @@ def _advance(state: Local, slopes: tuple, normals: tuple, setting: Setting) -> t
     by_log_sd = state.by_log_sd.add(widening, widening**2, steps)
     curvature = jnp.append(jnp.exp(-2 * state.log_sd) * random / 2, jnp.where(moving, 0, jnp.inf))
     mean = state.mean + by_mean.step(rate, curvature + 1e-6)
-    log_sd = jnp.minimum(state.log_sd + by_log_sd.step(1.5 * rate, 1.5), 0.3)
+    # A spread that follows its own walk closely biases it. A warm fit has few steps for new levels.
+    pace = jnp.where(chained & ~warm, 0.6, 1.5)
+    log_sd = jnp.minimum(state.log_sd + by_log_sd.step(pace * rate, 1.5), 0.3)
 
     effects = state.effects.advanced(force - place * ~random, normals[0], chained)
+    # Were the draw to stretch with its spread, the two would feed each other along a ridge.
     effects = effects._replace(place=effects.place * jnp.exp((state.log_sd - log_sd) * chained))
     own = state.own.advanced((own_up - own_down) / 2 - state.own.place, normals[1], coupled)
     total = jax.tree.map(lambda old, new: old * ~restart + new, state.total, (mean, log_sd))

@@ -61,7 +61,11 @@ def beta_priors(spec: Spec, pairs: Scope, top: ArrayLike) -> dict[str, tuple[Arr
         priors = {RELEVANCE: (jnp.asarray(1.0), jnp.asarray(1.0))}
     else:
         concentration = pairs.sample("concentration", dist.LogNormal(2.5, 1.5))
-        priors = {RELEVANCE: _shapes(barrier(spec.within.logits(pairs) - top), concentration * jnp.exp(top))}
+        priors = {
+            RELEVANCE: _shapes(
+                barrier(spec.within.logits(pairs) - top), concentration * jnp.exp(top)
+            )
+        }
     for name in spec.browsing.pair_latents:
         priors[name] = _shapes(
             pairs.sample(f"{name}_intercept", dist.Normal(0.0, 1.5)),

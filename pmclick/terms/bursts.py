@@ -10,12 +10,14 @@ from pmclick.logs import ClickLog
 from pmclick.logs.collapse import codes
 from pmclick.logs.merge import clock
 from pmclick.terms.inputs import Input, Values, find
-from pmclick.terms.rows import MISSING, Rows
+from pmclick.terms.rows import MISSING, MOST_CLICKS_COUNTED, Rows
 
 # The shortest run in each class.
 _LENGTHS = np.array([1, 2, 3, 5, 9, 17])
 _CLASSES = np.eye(len(_LENGTHS))
 _UNKNOWN = -1
+# Deeper slots share the evidence of this one, and a class needs so many rows to have its own.
+_DEEPEST, _FEW_ROWS = 10, 50
 
 
 class _Runs(NamedTuple):
@@ -117,6 +119,31 @@ class RunLength(Input):
         table = np.r_[_CLASSES, state.drop(columns="hash").to_numpy()]
         kind = rows.column("@run")
         return table[np.where(kind == _UNKNOWN, len(_CLASSES) + query, kind)]
+
+
+@dataclass(frozen=True)
+class RunEvidence(Input):
+    """The chance, in each class of run length, of so many clicks above a row at its position."""
+
+    columns: tuple[str, ...] = ("position", "@clicks_above", "@run")
+    shape = (len(_LENGTHS),)
+
+    def learn(self, rows: Rows) -> pd.DataFrame:
+        kind, shown = (
+            rows.column("@run"),
+            np.zeros((MOST_CLICKS_COUNTED + 1, _DEEPEST, *self.shape)),
+        )
+        np.add.at(shown, (*self._place(rows), kind), rows.impressions * (kind != _UNKNOWN))
+        overall = shown.sum(axis=-1, keepdims=True) + 1e-3
+        shown += _FEW_ROWS * overall / overall.sum(axis=0)
+        chances = (shown / shown.sum(axis=0)).reshape(-1, *self.shape)
+        return pd.DataFrame(chances, columns=_LENGTHS.astype(str))
+
+    def encode(self, rows: Rows, state: pd.DataFrame) -> Values:
+        return state.to_numpy().reshape(-1, _DEEPEST, *self.shape)[self._place(rows)]
+
+    def _place(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        return rows.column("@clicks_above"), rows.column("position").clip(max=_DEEPEST) - 1
 
 
 def _shares(counts: np.ndarray) -> np.ndarray:
