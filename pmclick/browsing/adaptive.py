@@ -69,8 +69,9 @@ class Adaptive(Position):
         chances = scope.value(self.runs)
         if self.run_evidence is not None:
             chances = chances * scope.value(self.run_evidence)
-            chances /= chances.sum(-1, keepdims=True) + 1e-30
-        factor = (chances * factors).sum(-1)
+        # XLA would not vectorise a sum along so short an axis.
+        each = jnp.unstack(chances, axis=-1)
+        factor = sum(map(jnp.multiply, each, factors)) / (sum(each) + 1e-30)
         return None if low is None else low * factor, high * factor
 
     def __repr__(self) -> str:
