@@ -53,12 +53,14 @@ def canonical_columns(
     """Check and convert the columns that have a role. What a rule changes is added to `notes`."""
     out: dict[str, Any] = {r: column_of(values) for r, values in given.items() if r not in LABELS}
     named = {role: given[role] for role in LABELS if role in given}
-    encoded = for_rows(as_labels, named.values(), len(given["item"]))
-    for role, labels in zip(named, encoded, strict=True):
-        out[role] = labels
+    # Items take longest, so they start first.
+    order = sorted(named, key=lambda role: role != "item")
+    encoded = for_rows(as_labels, [named[role] for role in order], len(given["item"]))
+    out |= zip(order, encoded, strict=True)
+    for role in named:
         if role != "user":
             fix = f"every row needs its {role}. Fill it in or remove the row."
-            refuse(labels.codes < 0, given[role], fix)
+            refuse(out[role].codes < 0, given[role], fix)
     if "query" not in given:
         out["query"] = constant_label(ONLY_QUERY, len(given["item"]))
     if "block" in given:
@@ -167,6 +169,8 @@ def _present(values: pd.Series) -> np.ndarray:
 
 def _counts(values: pd.Series) -> np.ndarray:
     counts = _present(values)
+    if counts.dtype.kind != "f" and counts.min() >= 0 and int(counts.max()) <= 2**53:
+        return counts
     bad = (counts < 0) | (counts > np.int64(2**53))
     if counts.dtype.kind == "f":
         bad |= counts != np.floor(counts)

@@ -48,12 +48,17 @@ def mix(*parts: np.ndarray) -> np.ndarray:
 
 
 def group(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct rows of `columns`. Return each row's number, and a row with each."""
+    """Number the distinct rows of `columns`. Return each row's number, and a row with each.
+
+    One column of numbers from 0, with no gaps, keeps them.
+    """
     if rows <= _FEW_ROWS:
         return _few_groups(columns, rows)
     digits = _Digits(columns, rows)
     key, count = in_pieces(digits.packed, rows, np.int64), digits.count
     if count > 4 * rows:
+        if count << rows.bit_length() < 2**63:
+            return _sorted_groups(key)
         key, count = _numbered(key)
     example = np.full(count, -1)
     for start in range(0, rows, ROWS_IN_PIECE):
@@ -67,12 +72,25 @@ def group(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.ndar
     )
 
 
+def _sorted_groups(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # With each row's number in its low bits, a vectorised sort is twice as fast as hashing.
+    bits = len(key).bit_length()
+    key <<= bits
+    key |= np.arange(len(key))
+    key.sort()
+    row = key & (2**bits - 1)
+    key >>= bits
+    new, number = np.r_[True, key[1:] != key[:-1]], np.empty(len(key), np.intp)
+    number[row] = np.cumsum(new) - 1
+    return number, row[new]
+
+
 def _few_groups(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.ndarray]:
     # Floats go by their bytes, since NaN is not equal to itself.
     lists = [(c.view(f"u{c.itemsize}") if c.dtype.kind == "f" else c).tolist() for c in columns]
-    seen: dict[tuple, int] = {}
-    keys = zip([None] * rows, *lists, strict=True)
-    number = np.array([seen.setdefault(key, len(seen)) for key in keys], np.intp)
+    keys = list(zip([0] * rows, *lists, strict=True))
+    seen = {key: number for number, key in enumerate(sorted(set(keys)))}
+    number = np.array([seen[key] for key in keys], np.intp)
     example = np.empty(len(seen), np.intp)
     example[number] = np.arange(rows)
     return number, example
@@ -154,17 +172,33 @@ def collapse(log: ClickLog, columns: Sequence[str], reads: Reads) -> ClickLog:
     frame, weight = log.frame, effective_weights(log.frame)
     if reads == Reads.CLICKS:
         require_single_showings(log)
-    if reads == Reads.CLICKS and weight is None and not {"impressions", "conversion"} & set(frame):
-        # Copies of a page agree in every count, so it is enough to count the pages.
-        kept, starts, kind, _ = _distinct_pages(log, columns, reads)
-        shown = np.repeat(np.bincount(kind).astype(float), np.diff(starts))
-        sums = {"impressions": shown, "click": shown * kept.frame["click"].to_numpy()}
-    else:
-        kept, place = distinct(log, columns, reads)
-        names = ["impressions", "click"] + ["conversion"] * ("conversion" in frame)
-        sums = {name: _summed(place, frame.get(name), weight, len(kept)) for name in names}
-    columns_kept = {name: values.array for name, values in kept.frame.items()}
-    return ClickLog.unchecked(pd.DataFrame(columns_kept | sums, copy=False))
+    if weight is None and "page" in frame and not {"impressions", "conversion"} & set(frame):
+        # Pages are fewer than rows, and repeat, so even a model of rows gains by counting them.
+        in_order = dict.fromkeys([*columns, *["block"] * ("block" in frame)])
+        pages = _counted_pages(log, columns if reads else list(in_order), max(reads, Reads.LIST))
+        return pages if reads else collapse(pages, columns, reads)
+    kept, place = distinct(log, columns, reads)
+    names = ["impressions", "click"] + ["conversion"] * ("conversion" in frame)
+    return _with(
+        kept, **{name: _summed(place, frame.get(name), weight, len(kept)) for name in names}
+    )
+
+
+def _counted_pages(log: ClickLog, columns: Sequence[str], reads: Reads) -> ClickLog:
+    """Collapse pages whose rows were each shown once."""
+    kept, starts, kind, page_starts = _distinct_pages(log, columns, reads)
+    shown = np.repeat(np.bincount(kind).astype(float), np.diff(starts))
+    if reads == Reads.CLICKS:
+        return _with(kept, impressions=shown, click=shown * kept.table["click"])
+    clicked = np.flatnonzero(log.lists.arranged(log.table["click"] > 0))
+    page = np.searchsorted(page_starts, clicked, "right") - 1
+    clicks = np.bincount(starts[kind[page]] + clicked - page_starts[page], minlength=len(kept))
+    return _with(kept, impressions=shown, click=clicks.astype(float))
+
+
+def _with(kept: ClickLog, **sums: np.ndarray) -> ClickLog:
+    columns = {name: values.array for name, values in kept.frame.items()}
+    return ClickLog.unchecked(pd.DataFrame(columns | sums, copy=False))
 
 
 def _summed(place: np.ndarray, counts: pd.Series | None, weight: Any, size: int) -> np.ndarray:
