@@ -15,7 +15,7 @@ import pytest
 from scipy.special import expit
 
 import pmclick as pc
-from pmclick.browsing.chain import ChainClicks
+from pmclick.browsing.chain import Chain, ChainClicks, Transitions
 from pmclick.program.design import encode
 from pmclick.storage import StorageError
 from pmclick.terms.inputs import identity
@@ -47,6 +47,20 @@ def cascade(docs):
 def test_a_new_term_recovers_its_effect(docs):
     slope = docs.priced.parameters().loc["price_slope"] / docs.ads.frame["price"].std()
     assert abs(slope["mean"] + 0.03) < 2.5 * slope["sd"] < 0.02
+
+
+@dataclass(frozen=True, repr=False)
+class Buying(Chain):
+    pair_latents = ("purchase",)
+
+    def transitions(self, scope, slots):
+        return Transitions(0.9, 1 - slots.latents["purchase"])
+
+
+def test_judgments_count_an_own_pair_latent(quick_compilation):
+    fit = pc.ClickModel(Buying()).fit(pc.simulate.dbn(200, queries=3, depth=3, items=20).log)
+    both = pc.decide.judgments(fit).merge(fit.relevance(), on=["query", "item"])
+    np.testing.assert_allclose(both["mean_x"], both["product"], rtol=1e-4)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _WINDOW = 12
 _MOST_WINDOWS = 150
 # Effects find their signal before their scales move, and factors before their noise grows.
 _SCALES_HELD, _FACTORS_HELD = 8, 12
-# A scale is still growing if a window adds this much to its logarithm, and gains so many nats by it.
+# A scale is still growing if a window adds this much to its log, and gains so many nats by it.
 _GROWTH, _GAIN = 0.05, 3
 
 

@@ -201,15 +201,18 @@ def _anchors(design: Design) -> Anchors | None:
     if not spec.factors and not spec.shifts.terms:
         return None
     values = only(design.values, spec.row_inputs if spec.factors else spec.shifts.inputs)
-    context, example = group(identity(values), len(design.pair))
+    context, example = (
+        design.contexts if spec.factors else group(identity(values), len(design.pair))
+    )
     share = design.cells.impressions / design.pairs["impressions"].to_numpy()[design.pair]
     weights = sparse.csr_array((share, (design.pair, context)))
     many = np.repeat(np.diff(weights.indptr) > _ANCHORS, np.diff(weights.indptr))
     picks = np.diff(np.floor(np.r_[0, np.cumsum(weights.data)] * _ANCHORS + 0.5))
     weights.data = np.where(many, picks / _ANCHORS, weights.data).astype(np.float32)
     weights.eliminate_zeros()
-    used, weights.indices = np.unique(weights.indices, return_inverse=True)
+    columns, entry = group([weights.indices], weights.nnz)
+    used = weights.indices[entry]
     weights = sparse.csr_array(
-        (weights.data, weights.indices, weights.indptr), (len(design.pairs), len(used))
+        (weights.data, columns, weights.indptr), (weights.shape[0], len(used))
     )
     return Anchors(weights, take(values, example[used]))

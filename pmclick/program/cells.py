@@ -14,7 +14,7 @@ from pmclick.program.design import only
 from pmclick.program.layout import Layout, size_class
 from pmclick.program.quadrature import Counts, integrate
 from pmclick.program.spec import RELEVANCE, Spec
-from pmclick.terms.inputs import identity
+from pmclick.terms.inputs import identity, take
 
 # For each width of a lane. A block then fits in cache, with little padding.
 _LANES_IN_BLOCK = {1: 1960, 2: 1960, 4: 980, 8: 490}
@@ -59,7 +59,7 @@ class CellDensity(Density):
     def arrange(self) -> tuple[Data, int, bool]:
         design, tables = self.design, story.sites(self.spec)
         row_values = only(design.values, self.spec.row_inputs)
-        context = group(identity(row_values), len(design.pair))[0]
+        context, examples = design.contexts
         place, cell = group([design.pair, context], len(context))
         shown, clicks = (
             np.bincount(place, n) for n in (design.cells.impressions, design.cells.clicks)
@@ -93,9 +93,9 @@ class CellDensity(Density):
         counts = Counts(owner, clicks[chosen] * filled, (shown - clicks).clip(0)[chosen] * filled)
 
         pairs = self.coder(design.pair_values, tables.pairs).take(pair)
-        rows = self.coder(row_values, tables.rows).take(cell[chosen])
+        rows = self.coder(take(row_values, examples), tables.rows).take(context[cell][chosen])
         codes = rows.codes | {f"pair {name}": codes for name, codes in pairs.codes.items()}
-        codes["@curve"] = design.slot[cell[chosen]].astype(np.int32)
+        codes["@curve"] = design.slot[cell].astype(np.int32)[chosen]
         copies = np.bincount(self._kind)[hands] * real.astype(float)
         blocks = Blocks(
             np.int32(count), codes, CellBlock(copies, pairs.numbers, rows.numbers, counts)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,7 +76,8 @@ class Design:
         states = _each(lambda source: source.learn(cells), spec.inputs, cells)
         values = encode(spec.inputs, cells, states)
 
-        pair = find(states[spec.pair.name]["hash"].to_numpy(), spec.pair.hashes(cells))
+        hashes: Any = values[spec.pair.name]
+        pair = find(states[spec.pair.name]["hash"].to_numpy(), hashes)
         pairs = states[spec.pair.name].assign(
             impressions=np.bincount(pair, cells.impressions), clicks=np.bincount(pair, cells.clicks)
         )
@@ -82,12 +85,21 @@ class Design:
         grid = _grid(spec, cells, only(values, spec.browsing.ratio_inputs))
         return cls(spec, states, rows, cell, cells, values, pair, pairs, pair_values, *grid)
 
+    @cached_property
+    def contexts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's number among the distinct values of the row inputs, and a cell with each."""
+        rest = (s for s in self.spec.row_inputs if s not in self.spec.browsing.ratio_inputs)
+        return group([self.slot, *identity(only(self.values, rest))], len(self.slot))
+
 
 def _grid(spec: Spec, cells: Rows, values: Encoded) -> tuple[np.ndarray, pd.DataFrame, Encoded]:
     """Return each cell's row of the grid, and the grid's labels and values, top slot first."""
-    slot, example = group(identity(values), len(cells.at))
-    chosen = cells.select(cells.at[example])
     columns = dict.fromkeys(c for source in spec.browsing.ratio_inputs for c in source.columns)
+    # The columns are quicker to group than their hashes, and few groups are left to merge.
+    place, some = group(map(cells.codes, columns), len(cells.at))
+    slot, example = group(identity(take(values, some)), len(some))
+    slot, example = slot[place], some[example]
+    chosen = cells.select(cells.at[example])
     grid = pd.DataFrame({c.lstrip("@"): chosen.column(c) for c in columns}, range(len(example)))
     grid["impressions"] = np.bincount(slot, cells.impressions)
     ties = identity(take(values, example))

@@ -89,6 +89,10 @@ class Rows:
     def _stored(self, name: str) -> Column:
         return self.remember(("column", name), lambda: self.log.table[name])
 
+    def codes(self, name: str) -> np.ndarray:
+        """Return numbers that are equal where a column's values are."""
+        return self.column(name) if name in DERIVED else self._own(codes(self._stored(name)))
+
     def hashes(self, name: str) -> np.ndarray:
         if name in DERIVED:
             values = self.column(name)
@@ -126,11 +130,7 @@ class Rows:
 
     def merged(self, columns: Iterable[str], *, totals: bool) -> tuple["Rows", np.ndarray]:
         """Return one row for all that agree in `columns`, and each row's place among these."""
-        values = (
-            self.column(name) if name in DERIVED else self._own(codes(self._stored(name)))
-            for name in columns
-        )
-        place, example = group(values, len(self.at))
+        place, example = group(map(self.codes, columns), len(self.at))
         merged = self.select(self.at[example])
         merged._derived.update({name: values[example] for name, values in self._derived.items()})
         if totals:
