@@ -31,17 +31,21 @@ def whiten(target: Target, guide: Guide, bar: tqdm, *, rough: bool, parts: int =
     variance = np.r_[guide.sd[: local.stop] ** 2, target.free_variance(guide.mean)]
     variance[local] *= ~target.kinds().factor
     guide.responders = np.flatnonzero(variance)
-    seen, sd = np.r_[np.arange(shared), guide.responders], guide.sd[local].astype(np.float32)
     stride = -(-(target.local + target.coupled) // _MOST_FORCES) or 1
+    seen, sd = (
+        np.r_[np.arange(shared), guide.responders],
+        guide.sd[local][::stride].astype(np.float32),
+    )
 
     def bends_at(noise: Noise) -> Callable:
         def slopes(point: np.ndarray) -> np.ndarray:
             bar.update()
             _, gradient, by_noise = target(point, noise.own, 0, parts)
-            forces = np.r_[gradient[local] * sd, by_noise][::stride]
-            return np.r_[gradient[seen], forces]
+            return np.r_[gradient[seen], gradient[local][::stride] * sd, by_noise[::stride]]
 
-        centre = noise.added_to(guide.mean, shared)
+        centre = noise.added_to(
+            guide.mean.astype(np.float64 if target.wide else np.float32), shared
+        )
         base = slopes(centre)
 
         def bends(where: np.ndarray, directions: np.ndarray, step: float) -> list[np.ndarray]:

@@ -27,6 +27,7 @@ class Target(Protocol):
     coupled: int  # `noise` if its draws should be correlated, and it has a gradient; else 0
     blocks: int  # the most parts that the data can be taken in
     clicks: float  # roughly the largest curvature
+    wide: bool  # whether it works in float64
     smooth: bool  # whether a sampler can take long steps everywhere
 
     def __call__(

@@ -132,7 +132,9 @@ class Rows:
         """Return one row for all that agree in `columns`, and each row's place among these."""
         place, example = group(map(self.codes, columns), len(self.at))
         merged = self.select(self.at[example])
-        merged._derived.update({name: values[example] for name, values in self._derived.items()})
+        # Another input's thread may be adding a column.
+        derived = self._derived.copy()
+        merged._derived.update({name: values[example] for name, values in derived.items()})
         if totals:
             sums = np.bincount(place, self.impressions), np.bincount(place, self.clicks)
             merged = replace(merged, totals=sums)
