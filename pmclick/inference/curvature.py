@@ -32,10 +32,8 @@ def whiten(target: Target, guide: Guide, bar: tqdm, *, rough: bool, parts: int =
     variance[local] *= ~target.kinds().factor
     guide.responders = np.flatnonzero(variance)
     stride = -(-(target.local + target.coupled) // _MOST_FORCES) or 1
-    seen, sd = (
-        np.r_[np.arange(shared), guide.responders],
-        guide.sd[local][::stride].astype(np.float32),
-    )
+    seen, dtype = np.r_[np.arange(shared), guide.responders], float if target.wide else np.float32
+    sd = guide.sd[local][::stride].astype(np.float32)
 
     def bends_at(noise: Noise) -> Callable:
         def slopes(point: np.ndarray) -> np.ndarray:
@@ -43,9 +41,7 @@ def whiten(target: Target, guide: Guide, bar: tqdm, *, rough: bool, parts: int =
             _, gradient, by_noise = target(point, noise.own, 0, parts)
             return np.r_[gradient[seen], gradient[local][::stride] * sd, by_noise[::stride]]
 
-        centre = noise.added_to(
-            guide.mean.astype(np.float64 if target.wide else np.float32), shared
-        )
+        centre = noise.added_to(guide.mean.astype(dtype), shared)
         base = slopes(centre)
 
         def bends(where: np.ndarray, directions: np.ndarray, step: float) -> list[np.ndarray]:
