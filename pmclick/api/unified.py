@@ -73,7 +73,8 @@ class Unified(ClickModel):
         if has_histories:
             parts += [terms.ClicksSoFar(), terms.AfterItem()]
 
-        adaptive = partial(browsing.Adaptive, runs=runs, run_evidence=runs and RunEvidence())
+        evidence = RunEvidence() if runs else None
+        adaptive = partial(browsing.Adaptive, runs=runs, run_evidence=evidence)
         kind = adaptive if has_histories or runs else browsing.Position
         by_depth: Any = "query_depth" if varies("query") else "depth"
         way = kind(by_depth if varies("depth") else "constant", by=self.spec.browsing.by)  # type: ignore[attr-defined]
