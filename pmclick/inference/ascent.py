@@ -70,11 +70,8 @@ class _Ascent:
         target, holding = self.target, not self.warm and len(self.trace) < _FACTORS_HELD
         factor = self.kinds.factor
         # A product is far from symmetric about its mean, so factors' draws stay independent.
-        masks: Any = (
-            self.random,
-            self.random & ~(factor & holding),
-            ~factor & (self.warm or bool(self.trace)),
-        )
+        chained = ~factor & (self.warm or bool(self.trace))
+        masks: Any = self.random, self.random & ~(factor & holding), chained
         # Chained draws would widen the target's own guides until the dynamics became unstable.
         masks = jax.device_put((*masks, ~(self.kinds.width & coupled)))
         means, gradients, guide.noises = [self.shared.mean.copy()], [], []

@@ -210,9 +210,8 @@ def _anchors(design: Design) -> Anchors | None:
     picks = np.diff(np.floor(np.r_[0, np.cumsum(weights.data)] * _ANCHORS + 0.5))
     weights.data = np.where(many, picks / _ANCHORS, weights.data).astype(np.float32)
     weights.eliminate_zeros()
-    columns, entry = group([weights.indices], weights.nnz)
-    used = weights.indices[entry]
+    used, weights.indices = np.unique(weights.indices, return_inverse=True)
     weights = sparse.csr_array(
-        (weights.data, columns, weights.indptr), (weights.shape[0], len(used))
+        (weights.data, weights.indices, weights.indptr), (len(design.pairs), len(used))
     )
     return Anchors(weights, take(values, example[used]))

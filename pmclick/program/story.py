@@ -61,11 +61,8 @@ def beta_priors(spec: Spec, pairs: Scope, top: ArrayLike) -> dict[str, tuple[Arr
         priors = {RELEVANCE: (jnp.asarray(1.0), jnp.asarray(1.0))}
     else:
         concentration = pairs.sample("concentration", dist.LogNormal(2.5, 1.5))
-        priors = {
-            RELEVANCE: _shapes(
-                barrier(spec.within.logits(pairs) - top), concentration * jnp.exp(top)
-            )
-        }
+        logit = barrier(spec.within.logits(pairs) - top)
+        priors = {RELEVANCE: _shapes(logit, concentration * jnp.exp(top))}
     for name in spec.browsing.pair_latents:
         priors[name] = _shapes(
             pairs.sample(f"{name}_intercept", dist.Normal(0.0, 1.5)),
@@ -96,6 +93,7 @@ class Context(NamedTuple):
 
 def context(spec: Spec, rows: Scope, examined: Array) -> Context:
     """Return what the rows add to their pairs' draws. A browsing that does not factor adds none."""
+    # Without the barrier, XLA works the whole sum of terms out again in each table's gradient.
     shift = barrier(jnp.asarray(spec.shifts.logits(rows))) if spec.shifts.terms else None
     if not spec.factors:
         return Context(None, jnp.asarray(1.0), shift)

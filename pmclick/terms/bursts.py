@@ -129,10 +129,8 @@ class RunEvidence(Input):
     shape = (len(_LENGTHS),)
 
     def learn(self, rows: Rows) -> pd.DataFrame:
-        kind, shown = (
-            rows.column("@run"),
-            np.zeros((MOST_CLICKS_COUNTED + 1, _DEEPEST, *self.shape)),
-        )
+        kind = rows.column("@run")
+        shown = np.zeros((MOST_CLICKS_COUNTED + 1, _DEEPEST, *self.shape))
         np.add.at(shown, (*self._place(rows), kind), rows.impressions * (kind != _UNKNOWN))
         overall = shown.sum(axis=-1, keepdims=True) + 1e-3
         shown += _FEW_ROWS * overall / overall.sum(axis=0)
