@@ -1,5 +1,7 @@
 """Times as people and systems write them."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,7 +10,9 @@ from pmclick.logs.errors import refuse
 from pmclick.logs.numerals import MISSING, cast_text, parse, spellings
 
 _ISO = r"\d{4}-\d\d-\d\d([t ].*)?"
-_DAY_AND_MONTH = r"^(\d\d?)[/.-](\d\d?)[/.-](\d\d|\d{4})\b"
+# A weekday or a time of day may come first.
+_DAY_AND_MONTH = r"(^|\s)(\d\d?)[/.-](\d\d?)[/.-](\d\d|\d{4})\b"
+_SHORT_DATE = r"\b\d\d[/.-]\d\d?[/.-]\d\d\b"
 # A date with all of its parts. Without one, a parser would fill in today's.
 _DATED = r"\d{4}[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d\d|\d{8}|\d.*[a-z]{3}.*\d|[a-z]{3}.*\d{4}"
 
@@ -68,22 +72,10 @@ def _from_text(
         refuse(np.append(bad, False)[codes], values, problem)
 
     if not (text.isna() | text.str.fullmatch(_ISO)).all():
-        day_first, month_first = (
-            text.str.replace(_DAY_AND_MONTH, rf"\3-\{month}-\{day}", regex=True).str.replace(
-                r"^(\d\d-\d\d?-\d\d?)\b", r"20\1", regex=True
-            )
-            for day, month in ((1, 2), (2, 1))
-        )
-        if dayfirst is None:
-            not_a_month = r"\d{4}-(1[3-9]|[23]\d)-"
-            dayfirst = bool(month_first.str.match(not_a_month).any())
-            if not dayfirst and not day_first.str.match(not_a_month).any():
-                refuse_text(
-                    (day_first != month_first) & text.notna(),
-                    "the day could come first or the month. Pass dayfirst=True or dayfirst=False.",
-                )
-        text = day_first if dayfirst else month_first
-    zoned = bool(text.str.contains(r":\d\d(?:\.\d+)?\s?(?:z|utc|gmt|[+-]\d\d)").any())
+        text = _year_first(text, dayfirst, refuse_text)
+    # dateutil takes GMT+2 as POSIX does, for two hours behind. Browsers and people mean ahead.
+    text = text.str.replace(r"(?:gmt|utc)([+-]\d)", r"\1", regex=True)
+    zoned = bool(text.str.contains(r":\d\d(?:\.\d+)?\s?(?:z|utc|gmt|[+-]\d)").any())
     dated = pd.Series(text.where(text.str.contains(_DATED)).str.upper())
     times = pd.to_datetime(dated, format="ISO8601", utc=True, errors="coerce")
     if (rest := times.isna() & dated.notna()).any():
@@ -95,3 +87,38 @@ def _from_text(
         "columns={'time': None} (or 'click_time').",
     )
     return times if zoned else times.dt.tz_localize(None)
+
+
+def _year_first(
+    text: pd.Index, dayfirst: bool | None, refuse_text: Callable[[np.ndarray, str], None]
+) -> pd.Index:
+    """Rewrite dates such as 31/03/24 as 2024-03-31, with one order for the whole column."""
+    day_first, month_first = (
+        text.str.replace(_DAY_AND_MONTH, rf"\1\4-\{month}-\{day}", regex=True).str.replace(
+            r"(^|\s)(\d\d-\d\d?-\d\d?)\b", r"\1 20\2", regex=True
+        )
+        for day, month in ((2, 3), (3, 2))
+    )
+    if dayfirst is None:
+        not_a_month = r"(?:^|\s)\d{4}-(?:1[3-9]|[23]\d)-"
+        dayfirst = bool(month_first.str.contains(not_a_month).any())
+        if not dayfirst and not day_first.str.contains(not_a_month).any():
+            refuse_text(
+                (day_first != month_first) & text.notna(),
+                "the day could come first or the month. Pass dayfirst=True or dayfirst=False.",
+            )
+        if dayfirst and _may_begin_with_year(text):
+            refuse_text(
+                text.str.contains(_SHORT_DATE),
+                "the day could come first or the year. Pass dayfirst=True, or write the year with "
+                "four digits.",
+            )
+    return (day_first if dayfirst else month_first).str.strip()
+
+
+def _may_begin_with_year(text: pd.Index) -> bool:
+    """Say whether dates such as 24/03/01 vary most at the end. A log has more days than years."""
+    dates = text[text.str.contains(_SHORT_DATE)].str.replace(
+        f".*?({_SHORT_DATE}).*", r"\1", regex=True
+    )
+    return dates.str[:2].nunique() < dates.str[-2:].nunique()

@@ -195,3 +195,34 @@ def test_an_item_may_be_called_total(write):
         "oil,Shell,5,100,1\noil,Total,9,150,2\ngas,Shell,1,30,1\ngas,BP,1,60,2\ngas,Total,2,90,1.5\n"
     )
     assert read_log(write(report)).frame["impressions"].tolist() == [100, 150, 30, 60]
+
+
+def timed(*times):
+    return "item;position;time\n" + "".join(f"a;1;{time}\n" for time in times)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["Fri, 01/03/2024 10:00", "Wed, 13/03/2024 11:00"],
+        ["10:00 01.03.24", "11:00 13.03.24"],
+        ["10:00 AM 3/1/2024", "11:00 AM 3/13/2024"],
+        ["2024/03/01 10:00", "2024/03/13 11:00"],
+        ["Fri Mar 01 2024 11:00:00 GMT+0100", "Wed Mar 13 2024 06:00:00 GMT-0500"],
+        ["2024-03-01 12:00 UTC+2", "2024-03-13 16:30 UTC+05:30"],
+    ],
+)
+def test_spellings_of_times(write, times):
+    read = read_log(write(timed(*times))).frame["time"]
+    assert read.dt.strftime("%F %R").tolist() == ["2024-03-01 10:00", "2024-03-13 11:00"]
+
+
+@pytest.mark.parametrize(
+    ("times", "as_day_first"),
+    [(["Fri 01/03/2024"], "2024-03-01"), (["24/03/01", "24/03/14"], "2001-03-24")],
+)
+def test_the_order_of_a_date_is_not_guessed(write, times, as_day_first):
+    path = write(timed(*times))
+    with pytest.raises(LogError, match=r"line 2.*the day could come first"):
+        read_log(path)
+    assert read_log(path, dayfirst=True).frame["time"][0] == pd.Timestamp(as_day_first)
