@@ -15,7 +15,10 @@ import pyarrow.compute as pc
 from pmclick.logs.errors import refuse
 from pmclick.logs.frames import NOT_ONE_TYPE, as_text, first_value, is_list_type
 
-_BRACKETED = r"(?s)\[.*\]|\{[^:]*\}"
+# A tuple has a comma, which tells it from a label such as (not set).
+_BRACKETED = r"(?s)\[.*\]|\{[^:]*\}|\((?:.*,.*)?\)"
+# How NumPy's scalars print inside a Python list: np.int64(5), np.str_('a'), np.True_.
+_NUMPY_SCALAR = r"""\bnp\.(?:\w+\(('[^']*'|"[^"]*"|[^()]*)\)|(True|False)_)"""
 _ELEMENT = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^,\s][^,]*""")
 
 
@@ -62,7 +65,9 @@ def as_lists(values: pd.Series, separator: str | None = None) -> pa.Array:
     else:
         text = values.astype("str")
         refuse(text.notna() & ~text.str.fullmatch(_BRACKETED), values, "that is not a whole list.")
-        inner = text.str.slice(1, -1)
+        if text.str.contains("np.", regex=False).any():
+            text = text.str.replace(_NUMPY_SCALAR, r"\1\2", regex=True)
+        inner = text.str.slice(1, -1).str.removesuffix(",")
         if inner.str.contains("[\"']").any():
             codes, distinct = text.factorize()
             lists = _from_python([_elements(cell) for cell in distinct])

@@ -249,3 +249,11 @@ def test_ubi_pages_from_impression_events(rows):
     assert rows(read_log(queries, events=pd.DataFrame(events))) == ROWS
     with pytest.raises(LogError, match="what was shown"):
         read_log(queries, events=pd.DataFrame([event("click", 0, "b")]))
+
+
+@pytest.mark.parametrize("collect", [tuple, lambda cell: list(np.array(cell))])
+@pytest.mark.parametrize("clicks", [[[False, True, True], [True]], [[12, 13], [14]]])
+def test_lists_as_pandas_saves_tuples_and_numpy_values(write, rows, collect, clicks):
+    pages = pd.DataFrame({"items": [["11", "12", "13"], ["14"]], "clicks": clicks})
+    log = read_log(write(pages.map(collect).to_csv(index=False)))
+    assert rows(log) == [("11", 1, 0), ("12", 2, 1), ("13", 3, 1), ("14", 1, 1)]
