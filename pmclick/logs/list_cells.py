@@ -53,6 +53,23 @@ def find_separator(values: pd.Series) -> str:
     return marks[0]
 
 
+def separator_around(items: pa.Array, clicks: pd.Series) -> str | None:
+    """Choose a separator for `clicks` that leaves whole a clicked item such as `red shoes`."""
+    if holds_lists(clicks) or not pd.api.types.is_string_dtype(clicks.dropna()):
+        return None
+    cells = clicks.dropna().drop_duplicates().astype("str").str.strip("[]{}")
+    cells, names = cells[cells.str.contains("[|;, ]")], items.flatten()
+    if cells.empty:
+        return None
+    fields = names.flatten() if pa.types.is_struct(names.type) else [names]
+    is_item = np.any([cells.isin(field.to_pandas().astype("str")) for field in fields], axis=0)
+    if not is_item.any():
+        return None
+    inside, between = "".join(cells[is_item]), "".join(cells[~is_item])
+    # With no mark left, each cell is one item, and a line break splits none of them.
+    return next((mark for mark in "|;," if mark in between and mark not in inside), "\n")
+
+
 def as_lists(values: pd.Series, separator: str | None = None) -> pa.Array:
     """Return an Arrow list for each row. A single value is a list of one."""
     if holds_lists(values):

@@ -10,7 +10,14 @@ from pmclick.logs.columns import CLICKED_ITEMS, CLICKED_POSITIONS, plain
 from pmclick.logs.errors import MAX_POSITION, refuse
 from pmclick.logs.frames import as_pandas, as_series
 from pmclick.logs.joins import clicked, find_rows
-from pmclick.logs.list_cells import as_lists, find_separator, holds_lists, lengths, writes_lists
+from pmclick.logs.list_cells import (
+    as_lists,
+    find_separator,
+    holds_lists,
+    lengths,
+    separator_around,
+    writes_lists,
+)
 from pmclick.logs.numerals import FLAGS, parse, spellings
 from pmclick.logs.reading import Reading
 
@@ -38,15 +45,18 @@ def unpack_lists(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     items, separator = table[roles["item"]], reading.list_separator
     if not (separator or holds_lists(items) or writes_lists(items)):
         separator = find_separator(items)
-    by_item = {roles[role] for role in ("item", "position", "click") if role in roles}
+    by_item = {roles[role]: separator for role in ("item", "position", "click") if role in roles}
+    item_lists = as_lists(items, separator)
+    if reading.clicks and "click" in roles and not separator:
+        by_item[roles["click"]] = separator_around(item_lists, table[roles["click"]])
     query = roles.get("query")  # ad platforms put exact-match keywords in brackets
     lists = {
-        name: as_lists(values, separator if name in by_item else None)
+        name: item_lists if name == roles["item"] else as_lists(values, by_item.get(name))
         for name, values in table.items()
         if (name in by_item or holds_lists(values) or (name != query and writes_lists(values)))
         and (reading.clicks or name != roles.get("click"))
     }
-    sizes = lengths(lists[roles["item"]])
+    sizes = lengths(item_lists)
     refuse(sizes > MAX_POSITION, items, f"the limit is {MAX_POSITION:,} items on a page.")
     reading.count((sizes == 0).sum(), "Pages with no items left out")
     page = np.repeat(np.arange(len(table)), sizes)

@@ -257,3 +257,11 @@ def test_lists_as_pandas_saves_tuples_and_numpy_values(write, rows, collect, cli
     pages = pd.DataFrame({"items": [["11", "12", "13"], ["14"]], "clicks": clicks})
     log = read_log(write(pages.map(collect).to_csv(index=False)))
     assert rows(log) == [("11", 1, 0), ("12", 2, 1), ("13", 3, 1), ("14", 1, 1)]
+
+
+@pytest.mark.parametrize(
+    "clicked", [["red shoes", "b"], ["[red shoes]", "[b]"], ["red shoes", "b|gone"]]
+)
+def test_a_clicked_item_is_not_split_at_its_spaces(clicked):
+    pages = pd.DataFrame({"items": [["red shoes", "b"], ["c", "b"]], "clicked_item": clicked})
+    assert read_log(pages).frame["click"].tolist() == [1, 0, 0, 1]
