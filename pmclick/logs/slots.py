@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from pmclick.logs.columns import find_roles
+from pmclick.logs.columns import find_roles, plain
 from pmclick.logs.errors import MAX_POSITION
 from pmclick.logs.reading import Reading
 
@@ -20,10 +20,13 @@ def find_slots(table: pd.DataFrame, reading: Reading) -> Slots:
     if {"item", "position"} & set(reading.roles(table)):
         return {}
     stems: Slots = defaultdict(dict)
+    first_spelling: dict[str, str] = {}
     for name in table.columns:
         numbered = re.fullmatch(r"(.*?[^\W\d_])[\W_]*(\d+)", str(name))
         if numbered and int(numbered[2]) <= MAX_POSITION:
-            stems[numbered[1]][int(numbered[2])] = name
+            stem, slot = numbered[1], int(numbered[2])
+            usual = first_spelling.setdefault(plain(stem), stem)
+            stems[stem if slot in stems[usual] else usual][slot] = name
     roles = find_roles(stems, reading.columns, partial=True)
     # Expedia's flag marks its slots even when the clicks have been removed.
     if (key := roles.get("item", roles.get("click", "is_travel_ad"))) not in stems:

@@ -265,3 +265,8 @@ def test_lists_as_pandas_saves_tuples_and_numpy_values(write, rows, collect, cli
 def test_a_clicked_item_is_not_split_at_its_spaces(clicked):
     pages = pd.DataFrame({"items": [["red shoes", "b"], ["c", "b"]], "clicked_item": clicked})
     assert read_log(pages).frame["click"].tolist() == [1, 0, 0, 1]
+
+
+def test_slots_match_in_any_letter_case(write, rows):
+    log = read_log(write("Item1,Click1,item2,click2\na,0,b,1\n"))
+    assert rows(log) == [("a", 1, 0), ("b", 2, 1)]
