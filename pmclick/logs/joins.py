@@ -68,15 +68,17 @@ def find_rows(
     given: dict[str, pd.Series], clicks: dict[str, pd.Series], reading: Reading
 ) -> np.ndarray:
     """Return the row of `given` that each click is on, or -1. Both are columns by role."""
+    # Positions match as numbers, so that 02 is 2.
+    given, clicks = _with_numeric_position(given), _with_numeric_position(clicks)
     if "position" in clicks:
         no_item = clicks["item"].isna().to_numpy() if "item" in clicks else True
-        too_low = as_numbers(clicks["position"]) < reading.first_position
+        too_low = clicks["position"].to_numpy() < reading.first_position
         refuse(no_item & too_low, clicks["position"], COUNT_FROM_ONE)
     codes = {key: _shared_codes(given[key], values) for key, values in clicks.items()}
     size = len(given["page"])
     top_first = np.arange(size)
     if "position" in given:
-        top_first = np.argsort(as_numbers(given["position"]), kind="stable")
+        top_first = np.argsort(given["position"].to_numpy(), kind="stable")
     rows = _look_up(list(codes.values()), top_first)
     if "item" in clicks and "position" in clicks:
         # The item decides, since the two tables may count positions from different starts.
@@ -102,6 +104,12 @@ def clicked(rows: np.ndarray, size: int, reading: Reading) -> np.ndarray:
     reading.count((rows < 0).sum(), "Clicks that match nothing shown, left out")
     reading.count((rows >= 0).sum() - click.sum(), "Repeated clicks, counted once")
     return click
+
+
+def _with_numeric_position(columns: dict[str, pd.Series]) -> dict[str, pd.Series]:
+    if (values := columns.get("position")) is None:
+        return columns
+    return columns | {"position": pd.Series(as_numbers(values), values.index, name=values.name)}
 
 
 def _only_clicks(

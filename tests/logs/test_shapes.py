@@ -270,3 +270,9 @@ def test_a_clicked_item_is_not_split_at_its_spaces(clicked):
 def test_slots_match_in_any_letter_case(write, rows):
     log = read_log(write("Item1,Click1,item2,click2\na,0,b,1\n"))
     assert rows(log) == [("a", 1, 0), ("b", 2, 1)]
+
+
+def test_positions_of_clicks_match_as_numbers(write, rows):
+    events = write("page,position\n1,02\n1,10\n", "clicks.csv")
+    log = read_log(write("page,item,position\n1,a,02\n1,b,10\n"), events=events)
+    assert rows(log) == [("a", 2, 1), ("b", 10, 1)]
