@@ -63,7 +63,7 @@ def read_table(path: str | os.PathLike[str], format: str | None, reading: Readin
             raise LogError(f"{file}: {error}") from error.__cause__
         partitions = {} if file == path else _partitions(file)
         tables[str(file)] = table.assign(**{k: v for k, v in partitions.items() if k not in table})
-    return _stacked(tables)
+    return _stacked(tables, format)
 
 
 def parquet_parts(path: str | os.PathLike[str], format: str | None) -> tuple[list[Path], int]:
@@ -111,14 +111,14 @@ def _partitions(file: Path) -> dict[str, str | None]:
     return {k: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
 
-def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def _stacked(tables: dict[str, pd.DataFrame], format: str | None) -> pd.DataFrame:
     tables = {name: table for name, table in tables.items() if len(table)} or tables
     (first_name, first), *others = tables.items()
     if not others:
         return first
     for name, table in others:
         # JSON leaves out the fields that have no value.
-        if _format(Path(name)) != "jsonl" and (odd := set(table) ^ set(first)):
+        if (format or _format(Path(name))) != "jsonl" and (odd := set(table) ^ set(first)):
             raise LogError(
                 f"Only one of {first_name} and {name} has {listed(sorted(odd))}. Files that are "
                 "read together need the same columns."
@@ -131,4 +131,12 @@ def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
         names=["file", first.index.name],
         verify_integrity=False,
     )
-    return pd.concat(tables.values(), ignore_index=True).set_axis(index)
+    # Integers that one file lacks would become floats, which cannot hold long ids.
+    in_all = set(first).intersection(*tables.values())
+    parts = [
+        table.astype(
+            {n: "Int64" for n, kind in table.dtypes.items() if kind == np.int64 and n not in in_all}
+        )
+        for table in tables.values()
+    ]
+    return pd.concat(parts, ignore_index=True).set_axis(index)

@@ -134,3 +134,11 @@ def test_import_is_light():
     heavy = {"jax", "scipy", "duckdb", "polars", "bs4", "python_calamine", "pyarrow.parquet"}
     code = f"import sys, pmclick.logs; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(("suffix", "format"), [("jsonl", None), ("log", "jsonl")])
+def test_ids_that_only_some_json_files_have_stay_ids(write, suffix, format):
+    write(json.dumps(RECORDS[0] | {"user": 2**62 + 1, "shop_id": 3}), f"parts/1.{suffix}")
+    frame = read_log(write(json.dumps(RECORDS[1]), f"parts/2.{suffix}").parent, format).frame
+    assert frame["user"].cat.categories.tolist() == [2**62 + 1]
+    assert frame["shop_id"].fillna("").tolist() == ["3", ""]
