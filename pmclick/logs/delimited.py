@@ -28,6 +28,8 @@ _BLOCK_SIZE = 8 * MAX_FIELD_LENGTH
 def read_delimited(path: Path, reading: Reading, names: list[str] | None = None) -> pd.DataFrame:
     """Read the cells below the header. A file with no header needs `names`."""
     data = read_utf8(path, reading)
+    if re.match(rb'[\s\[]*\{\s*"[^"\n]*"\s*:', data):
+        raise LogError("The file looks like JSON. Pass format='jsonl'.")
     lines = data[:_BLOCK_SIZE].split(b"\n", HEADER_LINES)[:HEADER_LINES]
     top = [line.decode(errors="ignore") + "\n" for line in lines]
     rows = {mark: _top_rows(top, mark) for mark in reading.separator or _SEPARATORS}

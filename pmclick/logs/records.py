@@ -19,7 +19,7 @@ from pmclick.logs.text import read_utf8
 
 
 def read_records(path: Path, reading: Reading) -> pd.DataFrame:
-    """Read JSON Lines, a JSON array, or what OpenSearch exports."""
+    """Read JSON Lines, a JSON array, or what pandas and OpenSearch export."""
     lines, records = [], []
     for line, value in _values(read_utf8(path, reading).decode()):
         found = _documents(value)
@@ -73,7 +73,20 @@ def _documents(value: Any) -> list[Any]:
         return _documents(hits["hits"])
     if len(value) == 1 and isinstance(value.get("index", value.get("create")), dict):
         return []
+    if _is_by_column(value):
+        rows = next(iter(value.values()))
+        return [{name: cells[row] for name, cells in value.items()} for row in rows]
     return [value.get("_source", value)]
+
+
+def _is_by_column(value: dict[str, Any]) -> bool:
+    """Say whether an object is {column: {row number: value}}, as pandas writes by default."""
+    rows = next(iter(value.values()), None)
+    return (
+        isinstance(rows, dict)
+        and all(isinstance(cells, dict) and cells.keys() == rows.keys() for cells in value.values())
+        and all(row.isdecimal() for row in rows)
+    )
 
 
 def _table(records: list[dict[Any, Any]], index: pd.Index) -> pd.DataFrame:

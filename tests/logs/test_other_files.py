@@ -142,3 +142,13 @@ def test_ids_that_only_some_json_files_have_stay_ids(write, suffix, format):
     frame = read_log(write(json.dumps(RECORDS[1]), f"parts/2.{suffix}").parent, format).frame
     assert frame["user"].cat.categories.tolist() == [2**62 + 1]
     assert frame["shop_id"].fillna("").tolist() == ["3", ""]
+
+
+def test_json_as_pandas_writes_it_by_default(write):
+    log = read_log(write(FRAME.to_json(), "log.json"))
+    pd.testing.assert_frame_equal(log.frame, read_log(FRAME).frame)
+
+
+def test_json_under_another_extension_is_named(write):
+    with pytest.raises(LogError, match="format='jsonl'"):
+        read_log(write("\n".join(map(json.dumps, RECORDS)), "clicks.log"))
