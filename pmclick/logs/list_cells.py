@@ -62,7 +62,8 @@ def separator_around(items: pa.Array, clicks: pd.Series) -> str | None:
     if cells.empty:
         return None
     fields = names.flatten() if pa.types.is_struct(names.type) else [names]
-    is_item = np.any([cells.isin(field.to_pandas().astype("str")) for field in fields], axis=0)
+    texts = [f for f in fields if f.type in (pa.string(), pa.large_string())]
+    is_item = np.any([pc.is_in(pa.array(cells), pc.unique(text)) for text in texts], axis=0)
     if not is_item.any():
         return None
     inside, between = "".join(cells[is_item]), "".join(cells[~is_item])
