@@ -10,9 +10,10 @@ from pmclick.logs.errors import refuse
 from pmclick.logs.numerals import MISSING, cast_text, parse, spellings
 
 _ISO = r"\d{4}-\d\d-\d\d([t ].*)?"
-# A weekday or a time of day may come first.
-_DAY_AND_MONTH = r"(^|\s)(\d\d?)[/.-](\d\d?)[/.-](\d\d|\d{4})\b"
-_SHORT_DATE = r"\b\d\d[/.-]\d\d?[/.-]\d\d\b"
+# A weekday or a time of day may come before the date.
+_START = r"^((?:[a-z]+\.?,?\s+)?(?:\d\d?:\S+\s+(?:[ap]m,?\s+)?)?)"
+_DAY_AND_MONTH = _START + r"(\d\d?)[/.-](\d\d?)[/.-](\d\d|\d{4})\b"
+_SHORT_DATE = _START + r"(\d\d[/.-]\d\d?[/.-]\d\d)\b.*"
 # A date with all of its parts. Without one, a parser would fill in today's.
 _DATED = r"\d{4}[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d\d|\d{8}|\d.*[a-z]{3}.*\d|[a-z]{3}.*\d{4}"
 
@@ -75,6 +76,8 @@ def _from_text(
         text = _year_first(text, dayfirst, refuse_text)
     # dateutil takes GMT+2 as POSIX does, for two hours behind. Browsers and people mean ahead.
     text = text.str.replace(r"(?:gmt|utc)([+-]\d)", r"\1", regex=True)
+    # It also takes the end of 10-30-15 for an offset.
+    text = text.str.replace(r"(\d \d\d?)[.-](\d\d)[.-](\d\d)$", r"\1:\2:\3", regex=True)
     zoned = bool(text.str.contains(r":\d\d(?:\.\d+)?\s?(?:z|utc|gmt|[+-]\d)").any())
     dated = pd.Series(text.where(text.str.contains(_DATED)).str.upper())
     times = pd.to_datetime(dated, format="ISO8601", utc=True, errors="coerce")
@@ -95,7 +98,7 @@ def _year_first(
     """Rewrite dates such as 31/03/24 as 2024-03-31, with one order for the whole column."""
     day_first, month_first = (
         text.str.replace(_DAY_AND_MONTH, rf"\1\4-\{month}-\{day}", regex=True).str.replace(
-            r"(^|\s)(\d\d-\d\d?-\d\d?)\b", r"\1 20\2", regex=True
+            _START + r"(\d\d-\d\d?-\d\d?)\b", r"\1 20\2", regex=True
         )
         for day, month in ((2, 3), (3, 2))
     )
@@ -109,7 +112,7 @@ def _year_first(
             )
         if dayfirst and _may_begin_with_year(text):
             refuse_text(
-                text.str.contains(_SHORT_DATE),
+                text.str.match(_SHORT_DATE),
                 "the day could come first or the year. Pass dayfirst=True, or write the year with "
                 "four digits.",
             )
@@ -118,7 +121,5 @@ def _year_first(
 
 def _may_begin_with_year(text: pd.Index) -> bool:
     """Say whether dates such as 24/03/01 vary most at the end. A log has more days than years."""
-    dates = text[text.str.contains(_SHORT_DATE)].str.replace(
-        f".*?({_SHORT_DATE}).*", r"\1", regex=True
-    )
+    dates = text[text.str.match(_SHORT_DATE)].str.replace(_SHORT_DATE, r"\2", regex=True)
     return dates.str[:2].nunique() < dates.str[-2:].nunique()
