@@ -14,6 +14,8 @@ from pmclick.logs.reading import Reading
 
 _COUNTS = ("click", "impressions", "depth")
 _NUMERIC = (*_COUNTS, "position", "conversion", "weight")
+# How databases export a missing value. As a user's id, it would make all visitors one person.
+_NULLS = ("NULL", "null", "\\N")
 # Zeros in front, or more digits than a number holds, mark a code.
 _CODE = r"^(?:0[0-9xX]|\d{16,}$)"
 
@@ -32,6 +34,10 @@ def with_numbers(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
         role = roles.get(name)
         if not role and _is_id(name) and values.dtype.kind in "iu":
             table.isetitem(n, values.astype("str"))
+        if role == "user" and reading.likely_marks and values.dtype == "str":
+            nobody = values.isin(_NULLS)
+            reading.count(nobody.sum(), f"Rows with NULL in {name!r}, read as having no user")
+            table.isetitem(n, values.mask(nobody))
         if not (role or reading.likely_marks):
             continue  # the file has types of its own
         if values.dtype != "str" or (role not in _NUMERIC if role else _is_code(values)):

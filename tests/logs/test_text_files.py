@@ -227,3 +227,10 @@ def test_the_order_of_a_date_is_not_guessed(write, times, as_day_first):
     with pytest.raises(LogError, match=r"line 2.*the day could come first"):
         read_log(path)
     assert read_log(path, dayfirst=True).frame["time"][0] == pd.Timestamp(as_day_first)
+
+
+def test_a_database_s_null_is_not_a_user(write):
+    log = read_log(write("item,position,user\nNULL,1,NULL\nb,1,\\N\nc,1,NA\n"))
+    assert log.frame["user"].isna().tolist() == [True, True, False]
+    assert log.frame["item"][0] == "NULL"
+    assert log.notes == ("Rows with NULL in 'user', read as having no user: 2.",)
