@@ -14,6 +14,7 @@ import pytest
 import pmclick as pc
 from pmclick.cli import run
 from pmclick.cli.messages import with_flags
+from pmclick.cli.tables import joined, write_table
 
 OURS = ["ctr", "sd", "lower", "upper"]
 COMMAND = [sys.executable, "-m", "pmclick"]
@@ -103,6 +104,13 @@ def test_text_cannot_become_a_formula_and_no_column_is_lost(pmclick):
     assert "'ctr' is written as 'input_input_ctr'" in err
     pmclick("predict fit.nc odd.parquet -o out.parquet")
     assert pd.read_parquet("out.parquet")["item"].tolist() == items
+
+
+def test_columns_of_one_name_can_be_read_back(tmp_path):
+    source = pd.DataFrame([["x", "y"]], columns=["note", "note"])
+    write_table(joined(source, pd.DataFrame({"ctr": [0.5]})), tmp_path / "out.parquet")
+    written = pd.read_parquet(tmp_path / "out.parquet")
+    assert written.iloc[0].to_dict() == {"note": "x", "input_note": "y", "ctr": 0.5}
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.jsonl", "out.parquet"])

@@ -27,10 +27,10 @@ def print_table(table: pd.DataFrame, most: int | None = None) -> None:
 
 
 def joined(source: pd.DataFrame, ours: pd.DataFrame) -> pd.DataFrame:
-    """Put our columns after the input's, and rename those of the input's that have our names."""
+    """Put our columns after the input's, and rename those of the input's whose name is in use."""
     names = [str(name) for name in source]
     for number, name in enumerate(names):
-        if name.casefold() in ours:
+        if name.casefold() in ours or name in names[:number]:
             # Spreadsheets and SQL ignore the case of names.
             taken = {other.casefold() for other in names}
             while names[number].casefold() in taken:
