@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 
 from pmclick.logs import ClickLog
 from pmclick.simulate import users
-from pmclick.simulate.checks import require_count, require_positive, require_within
+from pmclick.simulate.checks import require_count, require_length, require_positive, require_within
 from pmclick.simulate.market import Market, Slots, draw_slots, draw_traffic
 from pmclick.simulate.simulation import Simulation, average_curve, curve, log_rows, power_law
 
@@ -118,6 +118,7 @@ def frm(
     There is no `true_conditional_ctr`.
     """
     require_within(0, 1, c=c, t=t, continuation=continuation)
+    require_length(2, continuation=continuation)
     require_positive(c=c, t=t, tau=tau)
     require_within(0, decay=decay)
     rng, setting = np.random.default_rng(seed), replace(FRM_MARKET, **market)

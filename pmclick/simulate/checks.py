@@ -24,3 +24,9 @@ def require_count(least: int, /, **arguments: int) -> None:
     for name, value in arguments.items():
         if not isinstance(value, Integral) or value < least:
             raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+
+
+def require_length(length: int, /, **arguments: ArrayLike) -> None:
+    for name, value in arguments.items():
+        if np.shape(value) != (length,):
+            raise ValueError(f"{name} must be {length} numbers, not {value!r}.")

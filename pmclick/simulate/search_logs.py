@@ -8,7 +8,7 @@ import pandas as pd
 
 from pmclick.logs import ClickLog
 from pmclick.simulate import users
-from pmclick.simulate.checks import require_positive, require_within
+from pmclick.simulate.checks import require_length, require_positive, require_within
 from pmclick.simulate.market import Market, Slots, Traffic, draw_slots, draw_traffic
 from pmclick.simulate.simulation import Simulation, average_curve, curve, log_rows, power_law
 
@@ -56,6 +56,8 @@ def dbn(
 ) -> Simulation:
     """Simulate DBN. Each pair's σ ~ Beta(*satisfaction) is in the column `true_satisfaction`."""
     require_within(0, 1, gamma=gamma, start=start)
+    require_length(2, satisfaction=satisfaction)
+    require_within(0, satisfaction=satisfaction)
     require_positive(start=start, satisfaction=min(satisfaction))
     rng, traffic, slots, parameters = _show(pages, seed, market)
     sigma = rng.beta(*satisfaction, slots.pair.max() + 1)[slots.pair]
@@ -78,8 +80,7 @@ def ccm(
     """Simulate CCM: go on with α1 after a skip, and α2·(1 − r) + α3·r after a click."""
     require_within(0, 1, alpha=alpha, start=start)
     require_positive(start=start)
-    if len(alpha) != 3:
-        raise ValueError(f"alpha must be the three probabilities (α1, α2, α3), not {alpha!r}.")
+    require_length(3, alpha=alpha)
     rng, traffic, slots, parameters = _show(pages, seed, market)
     r = slots.relevance
     visit = users.by_chain(rng, r, start, alpha[0], alpha[1] * (1 - r) + alpha[2] * r)
