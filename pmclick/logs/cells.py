@@ -9,11 +9,14 @@ import pyarrow as pa
 
 from pmclick.logs.columns import OUTCOMES
 from pmclick.logs.errors import refuse, row_name, shown
-from pmclick.logs.numerals import MISSING, as_numbers, cast_text, parse, spellings
+from pmclick.logs.numerals import MISSING, WHICH_MARK, as_numbers, cast_text, parse, spellings
 from pmclick.logs.reading import Reading
 
 _COUNTS = ("click", "impressions", "depth")
 _NUMERIC = (*_COUNTS, "position", "conversion", "weight")
+_TIMES = ("time", "click_time")
+# A number that may have thousands separators. Any other time needs no decimal mark to be read.
+_GROUPED = r"\s*-?[1-9]\d{0,2}([.,]\d{3})+([.,]\d+)?\s*"
 # How databases export a missing value. As a user's id, it would make all visitors one person.
 _NULLS = ("NULL", "null", "\\N")
 # Zeros in front, or more digits than a number holds, mark a code.
@@ -40,13 +43,13 @@ def with_numbers(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
             table.isetitem(n, values.mask(nobody))
         if not (role or reading.likely_marks):
             continue  # the file has types of its own
-        if values.dtype != "str" or (role not in _NUMERIC if role else _is_code(values)):
+        if values.dtype != "str" or not _may_be_numbers(values, role, reading):
             continue
         if (integers := cast_text(values, pa.int64())) is not None:
             table.isetitem(n, integers.array)
         elif reading.clicks or role not in OUTCOMES:
             marked[n] = _Marked(values, role)
-    proven = {column.marks for column in marked.values() if len(column.marks) == 1}
+    proven = {c.marks for c in marked.values() if len(c.marks) == 1 and c.role not in _TIMES}
     if reading.likely_marks == ".":
         proven.add(".")
     likely = "".join(proven) or ".,"
@@ -108,10 +111,15 @@ class _Marked:
             refuse(
                 np.append(abs(self.readings["."] - self.readings[","]) > 0, False)[self.codes],
                 self.values,
-                "that mark could be decimal or separate thousands. Pass decimal='.' or "
-                "decimal=','.",
+                WHICH_MARK,
             )
         return marks[0]
+
+
+def _may_be_numbers(values: pd.Series, role: str | None, reading: Reading) -> bool:
+    if role in _TIMES and (reading.likely_marks or reading.decimal):
+        return bool(values.str.fullmatch(_GROUPED).any())
+    return role in _NUMERIC if role else not _is_code(values)
 
 
 def _is_code(values: pd.Series) -> bool:

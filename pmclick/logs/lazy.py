@@ -110,9 +110,12 @@ class LazyLog(ClickLog):
             return self.engine.seconds(column, zoned)
         if zoned:
             return f"{number} / 1e{round(np.log10(first / clock(times.iloc[:1])[0]))}"
-        digits = f"cast({column} AS STRING)"
+        # The first eight digits. A date that ends in its year has no valid month, and gives null.
+        digits = f"lpad(cast(try_cast({number} AS BIGINT) AS STRING), 8, '0')"
         parts = (f"substr({digits}, {span})" for span in ("1, 4", "5, 2", "7, 2"))
-        return self.engine.seconds(f"concat_ws('-', {', '.join(parts)})", zoned)
+        day = self.engine.seconds(f"concat_ws('-', {', '.join(parts)})", zoned)
+        hour = f"CASE WHEN {number} % 100 <= 24 THEN {number} % 100 END"
+        return f"{day} + 3600 * {hour}" if first > 1e9 else day
 
     def reads_own_head(self) -> bool:
         """Say whether the engine can read the first rows' positions and times."""

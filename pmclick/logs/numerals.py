@@ -14,6 +14,7 @@ MISSING = [
 FLAGS = dict.fromkeys(["true", "t", "yes", "y"], "1") | dict.fromkeys(
     ["false", "f", "no", "n"], "0"
 )
+WHICH_MARK = "that mark could be decimal or separate thousands. Pass decimal='.' or decimal=','."
 
 
 def as_numbers(values: pd.Series, decimal: str = ".") -> np.ndarray:

@@ -153,7 +153,10 @@ def _lazily(engine: Engine, reading: Reading, check: Check, required: bool) -> L
     else:
         checked = check(head, reading.columns, complete=True)
         log = LazyLog(engine, plan, names, find_roles(head, reading.columns), checked, check)
-        if log.reads_own_head():
+        time = checked.mapping.get("time")
+        # The engine would take the text 1.500 for one and a half.
+        grouped = reading.decimal == "," and time and head[time].dtype != checked.source[time].dtype
+        if not grouped and log.reads_own_head():
             return log
         problem = "its positions must be plain numbers, and its times numbers or ISO 8601"
     if required or engine.count(plan) > MAX_ROWS:

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pmclick.logs.errors import refuse
-from pmclick.logs.numerals import MISSING, cast_text, parse, spellings
+from pmclick.logs.numerals import MISSING, WHICH_MARK, cast_text, parse, spellings
 
 _ISO = r"\d{4}-\d\d-\d\d([t ].*)?"
 # A weekday or a time of day may come before the date.
@@ -16,6 +16,11 @@ _DAY_AND_MONTH = _START + r"(\d\d?)[/.-](\d\d?)[/.-](\d\d|\d{4})\b"
 _SHORT_DATE = _START + r"(\d\d[/.-]\d\d?[/.-]\d\d)\b.*"
 # A date with all of its parts. Without one, a parser would fill in today's.
 _DATED = r"\d{4}[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d\d|\d{8}|\d.*[a-z]{3}.*\d|[a-z]{3}.*\d{4}"
+_YEAR = r"(199[5-9]|20\d\d)"
+_MONTH_AND_YEAR = rf"^(0?[1-9]|1[0-2])[/.-]{_YEAR}$"
+_DIGITS_AND_YEAR = rf"^(0?[1-9]|[12]\d|3[01])(0[1-9]|[12]\d|3[01]){_YEAR}$"
+
+type Refuse = Callable[[np.ndarray, str], None]
 
 
 def as_times(values: pd.Series, dayfirst: bool | None = None) -> pd.Series:
@@ -23,21 +28,21 @@ def as_times(values: pd.Series, dayfirst: bool | None = None) -> pd.Series:
     if values.dtype.kind in "Mm":
         return values
     if values.dtype.kind in "iuf":
-        return _from_numbers(values)
+        return _from_numbers(values, lambda bad, problem: refuse(bad, values, problem))
     if (times := _from_iso(values)) is not None:
         return times
     codes, text = spellings(values)
-    text = text.where(~text.isin(MISSING))
-    numbers = np.fmax(parse(text, "."), parse(text.where(text.str.count(r"[.,]") == 1), ","))
-    if (np.isnan(numbers) == text.isna()).all():
-        numbers = (
-            parse(text.str.replace(",", "."), ".")
-            if text.str.count(",").max() == 1
-            else parse(text, ".")
-        )
-        times = _from_numbers(pd.Series(numbers))
+
+    def refuse_text(bad: np.ndarray, problem: str) -> None:
+        refuse(np.append(bad, False)[codes], values, problem)
+
+    text = _with_separators(text.where(~text.isin(MISSING)))
+    both = parse(text, "."), parse(text.str.replace(",", "."), ".")
+    if readings := [numbers for numbers in both if (np.isnan(numbers) == text.isna()).all()]:
+        refuse_text(abs(readings[0] - readings[-1]) > 0, WHICH_MARK)
+        times = _from_numbers(pd.Series(readings[0]), refuse_text)
     else:
-        times = _from_text(text, codes, values, dayfirst)
+        times = _from_text(text, dayfirst, refuse_text)
     return pd.Series(times.array.take(codes, allow_fill=True), values.index, name=values.name)
 
 
@@ -49,29 +54,46 @@ def _from_iso(values: pd.Series) -> pd.Series | None:
     return None
 
 
-def _from_numbers(numbers: pd.Series) -> pd.Series:
+def _with_separators(text: pd.Index) -> pd.Index:
+    """Rewrite a column of dates such as 03.2024 or 01032024, which would pass for numbers."""
+    given = text.dropna()
+    if given.str.match(_MONTH_AND_YEAR).all():
+        return text.str.replace(_MONTH_AND_YEAR, r"\2-\1-01", regex=True)
+    # A spreadsheet drops the zero in front, but seven digits throughout may well be a counter.
+    if given.str.match(_DIGITS_AND_YEAR).all() and (given.str.len() == 8).any():
+        return text.str.replace(_DIGITS_AND_YEAR, r"\1/\2/\3", regex=True)
+    return text
+
+
+def _from_numbers(numbers: pd.Series, refuse_number: Refuse) -> pd.Series:
     low = numbers.min()
     if pd.isna(low) or low < 1995_00_00:
         return numbers
     high = numbers.max()
+    if low >= 1995_00_00_00 and high < 2097_00_00_00:
+        # These are also the Unix times of 2033 to 2036, of which one in a hundred spells an hour.
+        day, hour = divmod(numbers.astype(float), 100)
+        hours = _dates(day) + pd.to_timedelta(hour.where(hour.isin(range(25))), unit="h")
+        if hours.count() * 2 > numbers.count():
+            refuse_number(
+                (hours.isna() & numbers.notna()).to_numpy(),
+                "the other times are YYYYMMDDHH, and that is no such hour. Correct the value.",
+            )
+            return hours
     for unit, per_second in (("s", 1), ("ms", 10**3), ("us", 10**6), ("ns", 10**9)):
         if low >= 8e8 * per_second and high < 4e9 * per_second:  # from 1995 to 2096
             return pd.to_datetime(numbers, unit=unit, utc=True)
-    if high < 2097_00_00:
-        dates = pd.to_datetime(
-            numbers.astype("str").str.removesuffix(".0"), format="%Y%m%d", errors="coerce"
-        )
-        if dates.count() == numbers.count():
-            return dates
+    if high < 2097_00_00 and (dates := _dates(numbers)).count() == numbers.count():
+        return dates
     return numbers
 
 
-def _from_text(
-    text: pd.Index, codes: np.ndarray, values: pd.Series, dayfirst: bool | None
-) -> pd.Series:
-    def refuse_text(bad: np.ndarray, problem: str) -> None:
-        refuse(np.append(bad, False)[codes], values, problem)
+def _dates(numbers: pd.Series) -> pd.Series:
+    digits = numbers.astype("str").str.removesuffix(".0")
+    return pd.to_datetime(digits, format="%Y%m%d", errors="coerce")
 
+
+def _from_text(text: pd.Index, dayfirst: bool | None, refuse_text: Refuse) -> pd.Series:
     if not (text.isna() | text.str.fullmatch(_ISO)).all():
         text = _year_first(text, dayfirst, refuse_text)
     # dateutil takes GMT+2 as POSIX does, for two hours behind. Browsers and people mean ahead.
@@ -92,9 +114,7 @@ def _from_text(
     return times if zoned else times.dt.tz_localize(None)
 
 
-def _year_first(
-    text: pd.Index, dayfirst: bool | None, refuse_text: Callable[[np.ndarray, str], None]
-) -> pd.Index:
+def _year_first(text: pd.Index, dayfirst: bool | None, refuse_text: Refuse) -> pd.Index:
     """Rewrite dates such as 31/03/24 as 2024-03-31, with one order for the whole column."""
     day_first, month_first = (
         text.str.replace(_DAY_AND_MONTH, rf"\1\4-\{month}-\{day}", regex=True).str.replace(

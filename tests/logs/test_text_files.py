@@ -234,3 +234,78 @@ def test_a_database_s_null_is_not_a_user(write):
     assert log.frame["user"].isna().tolist() == [True, True, False]
     assert log.frame["item"][0] == "NULL"
     assert log.notes == ("Rows with NULL in 'user', read as having no user: 2.",)
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        (["2024030110", "2024022924"], ["2024-03-01 10:00", "2024-03-01 00:00"]),
+        (["1709287200", "2024030110"], ["2024-03-01 10:00", "2034-02-20 06:35"]),
+        (["2000000000", "2024030160"], ["2033-05-18 03:33", "2034-02-20 06:36"]),
+        (["01032024", "13022024"], ["2024-03-01 00:00", "2024-02-13 00:00"]),
+        (["3012024", "12132024"], ["2024-03-01 00:00", "2024-12-13 00:00"]),
+        (["03.2024", "12.2023"], ["2024-03-01 00:00", "2023-12-01 00:00"]),
+    ],
+)
+def test_times_in_digits(write, times, expected):
+    read = read_log(write(timed(*times, ""))).frame["time"]
+    assert read.dt.strftime("%F %R").fillna("").tolist() == [*expected, ""]
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        (["2024022810", "2024022910", "2024023010"], "line 4.*YYYYMMDDHH"),
+        (["01032024", "02032024"], "line 2.*dayfirst="),
+        (["1,500", "2"], "line 2.*decimal="),
+    ],
+)
+def test_times_in_digits_are_not_guessed(write, times, message):
+    with pytest.raises(LogError, match=message):
+        read_log(write(timed(*times)))
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "expected"),
+    [
+        ('item,position,time\na,1,"1,500"\nb,1,900\n', None, [1500, 900]),
+        ("item;position;time;bid\na;1;1.500;0,5\nb;1;900;1\n", None, [1500, 900]),
+        (timed("1,500", "900"), ".", [1500, 900]),
+        (timed("1,500", "900"), ",", [1.5, 900]),
+        (timed("1,500", "2,5"), None, [1.5, 2.5]),
+        (timed("1032024", "1032025"), None, [1032024, 1032025]),
+        (timed("03.2024", "03.5"), None, [3.2024, 3.5]),
+    ],
+)
+def test_times_that_are_numbers(write, text, decimal, expected):
+    assert read_log(write(text), decimal=decimal).frame["time"].tolist() == expected
+
+
+def test_a_frame_shows_no_decimal_mark_for_its_times():
+    frame = pd.DataFrame({"item": "a", "position": 1, "time": ["1,500", "900"]})
+    with pytest.raises(LogError, match=r"row 0.*decimal="):
+        read_log(frame)
+    assert read_log(frame, decimal=".").frame["time"].tolist() == [1500, 900]
+    assert read_log(frame.assign(time=["1,500.5", "9"])).frame["time"].tolist() == [1500.5, 9]
+
+
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_hours_in_digits_are_read_lazily_as_in_memory(tmp_path, kind):
+    times = list(map(kind, [2024022924, 2024030110, 2024030123]))
+    pd.DataFrame({"item": "a", "position": 1, "time": times}).to_parquet(tmp_path / "log.parquet")
+    for lazy in (True, False):
+        log = read_log(tmp_path, lazy=lazy).between(2024030101, "2024-03-01 11:00")
+        assert log.frame["time"].tolist() == [pd.Timestamp("2024-03-01 10:00")]
+
+
+@pytest.mark.parametrize("times", [["1032024", "13032024"], ["03.2024", "12.2023"]])
+def test_digits_that_end_in_the_year_are_not_read_lazily(tmp_path, times):
+    pd.DataFrame({"item": "a", "position": 1, "time": times}).to_parquet(tmp_path / "log.parquet")
+    with pytest.raises(LogError, match="ISO 8601"):
+        read_log(tmp_path, lazy=True)
+
+
+def test_times_with_thousands_separators_are_not_read_lazily(tmp_path):
+    pd.DataFrame({"item": "a", "position": 1, "time": ["1.500"]}).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(LogError, match="lazy=False"):
+        read_log(tmp_path, lazy=True, decimal=",")
