@@ -1,7 +1,7 @@
 """Which columns of a text file are numbers, and with which decimal mark."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -28,8 +28,11 @@ def _is_id(name: Hashable) -> bool:
     return bool(re.search(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$", str(name)))
 
 
-def with_numbers(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    """Make numbers of the text that is numbers, and text of the features that are ids."""
+def with_numbers(table: pd.DataFrame, reading: Reading, only: Sequence[str] = ()) -> pd.DataFrame:
+    """Make numbers of the text that is numbers, and text of the features that are ids.
+
+    If `only` lists roles, the other columns help to show the decimal mark but are never refused.
+    """
     roles = {name: role for role, name in reading.roles(table).items()}
     table = table.copy(deep=False)
     marked: dict[int, _Marked] = {}
@@ -54,6 +57,8 @@ def with_numbers(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
         proven.add(".")
     likely = "".join(proven) or ".,"
     for n, column in marked.items():
+        if only and column.role not in only:
+            continue
         if (numbers := column.numbers(reading, likely)) is not None:
             whole = (abs(numbers) < 2**53).all() and (numbers == np.floor(numbers)).all()
             table.isetitem(n, numbers.astype(np.int64) if whole else numbers)

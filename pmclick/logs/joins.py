@@ -1,11 +1,13 @@
 """Mark the rows that a table of clicks points to."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from pmclick.logs.columns import Columns, find_roles, plain
+from pmclick.logs.cells import with_numbers
+from pmclick.logs.columns import ROLES, find_roles, plain
 from pmclick.logs.errors import COUNT_FROM_ONE, LogError, listed, refuse, row_name, shown
 from pmclick.logs.labels import as_labels, canonical_labels
 from pmclick.logs.numerals import as_numbers, spellings
@@ -17,13 +19,13 @@ _CLICK_ACTIONS = {"click", "clicked", "clickthrough", "onclick", "resultclick", 
 
 
 def join_events(
-    table: pd.DataFrame, events: pd.DataFrame, event_columns: Columns, reading: Reading
+    table: pd.DataFrame, events: pd.DataFrame, event_reading: Reading, reading: Reading
 ) -> pd.DataFrame:
     """Add the clicks of `events` to what was shown. A name that both have plays one role."""
     shown_roles = reading.roles(table)
     names = set(map(plain, events.columns))
     shared = {role: name for role, name in shown_roles.items() if plain(name) in names}
-    roles = find_roles(events.columns, {**shared, **event_columns})
+    roles = find_roles(events.columns, {**shared, **event_reading.columns})
     if "click" in shown_roles:
         raise LogError(
             f"The log already has clicks in {shown_roles['click']!r}. Leave out events=, or pass "
@@ -47,7 +49,14 @@ def join_events(
             f"event_columns={{'item': ...}}. The columns are {listed(events.columns)}."
         )
     keys += [key for key in ["block"] if key in roles and key in shown_roles]
-    events = _only_clicks(events, roles, reading)
+    own = replace(event_reading, columns=dict.fromkeys(ROLES) | roles, notes=[])
+    if own.likely_marks or own.decimal:
+        # Events other than clicks may hold anything, so they go before the rest is read.
+        events = with_numbers(events, own, ["click"]) if "click" in roles else events
+        events = _only_clicks(events, roles, reading)
+        events = with_numbers(events, own, ["position", "conversion", "time", "click_time"])
+    else:
+        events = _only_clicks(events, roles, reading)
     rows = find_rows(
         {key: table[name] for key, name in shown_roles.items()},
         {key: events[roles[key]] for key in keys},

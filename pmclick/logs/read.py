@@ -113,7 +113,7 @@ def read_log(
     keeps_index = table is given and not _is_path(path)
     table = with_numbers(table, reading) if _is_path(path) or decimal else table
     if events is not None and clicks:
-        table = join_events(table, events, event_reading.columns, reading)
+        table = join_events(table, events, event_reading, reading)
 
     log = ClickLog(table, reading.columns, **rules)
     log.notes = (*dict.fromkeys(reading.notes), *log.notes)

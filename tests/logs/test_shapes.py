@@ -276,3 +276,13 @@ def test_positions_of_clicks_match_as_numbers(write, rows):
     events = write("page,position\n1,02\n1,10\n", "clicks.csv")
     log = read_log(write("page,item,position\n1,a,02\n1,b,10\n"), events=events)
     assert rows(log) == [("a", 2, 1), ("b", 10, 1)]
+
+
+def test_a_table_of_clicks_has_its_own_decimal_mark(write, rows):
+    text = (
+        "search_id;creative;action;click;conversion;time;weight\n"
+        "1;1.10;click;1,0;1,0;1,500;2 kg\n1;1.1;click;1,0;0,0;2;\n1;1.1;hover;0,0;pending;3;\n"
+    )
+    shown = write("search_id,creative,rank\n1,1.1,1\n1,1.10,2\n")
+    log = read_log(shown, columns={"item": "creative"}, events=write(text, "clicks.csv"))
+    assert rows(log, "click", "conversion", "click_time") == [(1, 0, 2), (1, 1, 1.5)]
