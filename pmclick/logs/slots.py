@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pmclick.logs.columns import find_roles, plain
-from pmclick.logs.errors import MAX_POSITION
+from pmclick.logs.errors import MAX_POSITION, LogError
 from pmclick.logs.reading import Reading
 
 UNKNOWN_ITEM = "(unknown)"
@@ -31,7 +31,21 @@ def find_slots(table: pd.DataFrame, reading: Reading) -> Slots:
     # Expedia's flag marks its slots even when the clicks have been removed.
     if (key := roles.get("item", roles.get("click", "is_travel_ad"))) not in stems:
         return {}
+    for role in ("click", "conversion"):
+        if reading.clicks and role in roles:
+            _check_same_slots(stems[str(key)], stems[str(roles[role])], role)
     return {stem: names for stem, names in stems.items() if set(names) == set(stems[str(key)])}
+
+
+def _check_same_slots(items: dict[int, Hashable], outcomes: dict[int, Hashable], role: str) -> None:
+    if items.keys() & outcomes.keys() and (odd := items.keys() ^ outcomes.keys()):
+        slot = min(odd)
+        has, lacks = (items, outcomes) if slot in items else (outcomes, items)
+        missing = re.sub(r"\d+$", lambda n: str(slot).zfill(len(n[0])), str(lacks[min(lacks)]))
+        raise LogError(
+            f"The log has {has[slot]!r} but no column {missing!r}. Add it, or pass "
+            f"columns={{{role!r}: None}} to read the log with no {role}s."
+        )
 
 
 def unpack_slots(table: pd.DataFrame, slots: Slots, reading: Reading) -> pd.DataFrame:

@@ -286,3 +286,18 @@ def test_a_table_of_clicks_has_its_own_decimal_mark(write, rows):
     shown = write("search_id,creative,rank\n1,1.1,1\n1,1.10,2\n")
     log = read_log(shown, columns={"item": "creative"}, events=write(text, "clicks.csv"))
     assert rows(log, "click", "conversion", "click_time") == [(1, 0, 2), (1, 1, 1.5)]
+
+
+@pytest.mark.parametrize(
+    ("header", "missing"),
+    [
+        ("item1,click1,item2,clik2", "click2"),
+        ("ad_01,click_01,da_02,click_02", "ad_02"),
+        ("item1,click1,conversion1,item2,click2", "conversion2"),
+    ],
+)
+def test_a_slot_that_lacks_a_column_is_refused(write, header, missing):
+    path = write(f"{header}\n1{',0' * header.count(',')}\n")
+    with pytest.raises(LogError, match=f"no column '{missing}'"):
+        read_log(path)
+    assert len(read_log(path, clicks=False))
