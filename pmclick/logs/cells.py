@@ -46,6 +46,8 @@ def with_numbers(table: pd.DataFrame, reading: Reading, only: Sequence[str] = ()
             table.isetitem(n, values.mask(nobody))
         if not (role or reading.likely_marks):
             continue  # the file has types of its own
+        if not role and values.dtype == object and pd.api.types.infer_dtype(values) == "boolean":
+            table.isetitem(n, values.astype(float))  # true and false, with gaps
         if values.dtype != "str" or not _may_be_numbers(values, role, reading):
             continue
         if (integers := cast_text(values, pa.int64())) is not None:

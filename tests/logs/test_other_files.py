@@ -152,3 +152,12 @@ def test_json_as_pandas_writes_it_by_default(write):
 def test_json_under_another_extension_is_named(write):
     with pytest.raises(LogError, match="format='jsonl'"):
         read_log(write("\n".join(map(json.dumps, RECORDS)), "clicks.log"))
+
+
+def test_json_flags_with_gaps_are_numbers(write):
+    records = [
+        record | {"new": new} for record, new in zip(RECORDS, [True, None, False], strict=True)
+    ]
+    new = read_log(write(json.dumps(records), "log.json")).frame["new"]
+    assert new.dtype == float
+    assert new.fillna(-1).tolist() == [1, -1, 0]
