@@ -218,6 +218,16 @@ def test_what_the_engine_cannot_read_is_read_whole(table, folder, monkeypatch):
         pc.read_log(path, lazy=True)
 
 
+@pytest.mark.parametrize(("row", "message"), [(1, "ISO 8601"), (1500, "'click_time' has '13/03")])
+def test_a_click_time_that_the_engine_cannot_read_is_refused(folder, row, message):
+    rows = pd.DataFrame({"item": range(2000), "position": 1, "click": 0, "click_time": "NA"})
+    rows.loc[0, "click_time"] = "2024-03-13 10:00"
+    assert pc.read_log(folder(rows), lazy=True).survey.rows == 2000
+    rows.loc[row, "click_time"] = "13/03/2024 10:01"
+    with pytest.raises(pc.LogError, match=message):
+        _ = pc.read_log(folder(rows), lazy=True).survey
+
+
 def test_fit_update_and_command_line(fitted, split, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(read, "LAZY_ROWS", 100)
     (train, test), expected = split("position"), fitted("pbm", "position")

@@ -13,6 +13,7 @@ from pmclick.logs.columns import LABELS, OUTCOMES, ROLES, Columns, find_roles
 from pmclick.logs.errors import LogError, refuse
 from pmclick.logs.frames import as_pandas
 from pmclick.logs.labels import without_unused
+from pmclick.logs.numerals import as_numbers
 from pmclick.logs.pages import Lists, check_not_selected, check_pages, find_lists, last_positions
 from pmclick.logs.table import Table
 from pmclick.logs.times import as_times
@@ -261,7 +262,8 @@ def held_out(log: ClickLog, test_fraction: float) -> np.ndarray:
 def time_bound(name: str, value: Any, times: pd.Series) -> Any:
     """Read `since` or `until` on the clock of the log's own times."""
     try:
-        bound = as_times(pd.Series([value]))
+        given = pd.Series([value])
+        bound = as_times(given) if times.dtype.kind in "Mm" else pd.Series(as_numbers(given))
     except LogError:
         bound = None
     if bound is None or (bound.dtype.kind == "M") != (times.dtype.kind == "M"):

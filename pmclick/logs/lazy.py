@@ -93,6 +93,8 @@ class LazyLog(ClickLog):
         self.plan = engine.derive(plan, slot=position)
         if "time" in self.columns:
             self.plan = engine.derive(self.plan, clock=self.clock_sql("time"))
+        if "click_time" in self.columns:
+            self.plan = engine.derive(self.plan, click_clock=self.clock_sql("click_time"))
 
     def clock_sql(self, role: str) -> str:
         """Return SQL that reads a column of times as the first rows were read."""
@@ -119,18 +121,20 @@ class LazyLog(ClickLog):
 
     def reads_own_head(self) -> bool:
         """Say whether the engine can read the first rows' positions and times."""
-        if all(
-            self.head.source[self.mapping[r]].dtype.kind in "iufM" for r in self._read_by_engine
-        ):
+        unread = self._unread()
+        if all(self.head.source[self.mapping[role]].dtype.kind in "iufM" for role in unread):
             return True
-        pairs = [(nw.col(n), nw.col(self.columns[r])) for r, n in self._read_by_engine.items()]
-        unread = (ours.is_null() & ~given.is_null() for ours, given in pairs)
-        first = self.plan.head(HEAD_ROWS)
-        return not self.engine.count(first.filter(nw.any_horizontal(*unread, ignore_nulls=True)))
+        some = nw.any_horizontal(*unread.values(), ignore_nulls=True)
+        return not self.engine.count(self.plan.head(HEAD_ROWS).filter(some))
 
-    @property
-    def _read_by_engine(self) -> dict[str, str]:
-        return {"position": "slot"} | ({"time": "clock"} if "time" in self.columns else {})
+    def _unread(self) -> dict[str, nw.Expr]:
+        """For each role that the engine reads itself, mark the values that it cannot."""
+        read = {"position": "slot", "time": "clock", "click_time": "click_clock"}
+        given = {role: nw.col(self.columns[role]) for role in read if role in self.columns}
+        present = {role: ~values.is_null() for role, values in given.items()}
+        if "click_time" in given:  # most rows have none, and may say so in words
+            present["click_time"] = given["click_time"].cast(nw.String).str.contains("[0-9]")
+        return {role: nw.col(read[role]).is_null() & present[role] for role in given}
 
     def checked(self, table: pa.Table, **options: Any) -> ClickLog:
         """Put fetched rows, with any of the log's columns, through the usual checks."""
@@ -147,7 +151,8 @@ class LazyLog(ClickLog):
     @cached_property
     def survey(self) -> Survey:
         """Count the rows and find their range. Refuse the faults that a collapse would hide."""
-        column, faults = self.columns, [nw.col("slot").is_null()]
+        column, unread = self.columns, self._unread()
+        faults = [nw.col("slot").is_null(), *unread.values()]
         ranges = {"deepest": nw.col("slot").max()}
         plan = self.plan
         if "page" in column:
@@ -159,17 +164,19 @@ class LazyLog(ClickLog):
             weight = nw.col("weight")
             faults += [weight.is_null(), ~weight.is_finite(), weight <= 0]
         if "time" in column:
-            faults.append(nw.col("clock").is_null() & ~nw.col(column["time"]).is_null())
             known = nw.col("clock").fill_nan(None)
             ranges |= {"start": known.min(), "end": known.max()}
         faulty = nw.any_horizontal(*faults, ignore_nulls=True)
         totals = plan.select(rows=nw.len(), faulty=faulty.cast(nw.Int8).max(), **ranges)
         [found] = self.engine.fetch(totals).to_pylist()
         if found.pop("faulty"):
-            log = self.checked(self.fetch(plan.filter(faulty).head(1)))
+            marked = plan.filter(faulty).head(1).with_columns(**unread)
+            row = self.fetch(marked, [*column.values(), *unread])
+            log = self.checked(row)
+            role = next((role for role in unread if row[role][0].as_py()), "position")
             refuse(
                 [True],
-                log.source[self.mapping["time" if "time" in column else "position"]],
+                log.source[self.mapping[role]],
                 "a log that is read lazily needs plain numbers, and times that are all numbers or "
                 "all like 2024-03-31 14:05:00. Correct it, or pass lazy=False.",
             )

@@ -72,11 +72,10 @@ def _present(log: LazyLog, names: Sequence[str]) -> list[str]:
 
 def _with_derived(log: LazyLog, columns: Sequence[str], pages: bool) -> tuple[LazyLog, list[str]]:
     """Work out what a row takes from its page: its list's depth, and its click's turn."""
-    engine, lists = log.engine, _present(log, ["page", "block"])
+    lists = _present(log, ["page", "block"])
     if "click_time" in columns and "click_time" in log.columns:
-        plan = engine.derive(log.plan, click_clock=log.clock_sql("click_time"))
         turn = nw.col("click_clock").rank("dense").over(log.columns["page"])
-        log = log.with_role("click_time", plan.with_columns(turn=turn), "turn")
+        log = log.with_role("click_time", log.plan.with_columns(turn=turn), "turn")
     if "depth" in columns and "depth" not in log.columns and "page" in log.columns and not pages:
         given = as_numbers(log.head.source[log.mapping["position"]])
         last = nw.col("slot").max().over(*lists) + int(

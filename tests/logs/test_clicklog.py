@@ -251,3 +251,10 @@ def test_the_frame_given_back_can_be_edited_without_touching_the_input():
     frame = ClickLog(given).to_frame()
     frame.loc[10, ["click", "time"]] = 1, 9.0
     assert (frame["time"][10], given["time"][10], given["click"][10]) == (9, 1, 0)
+
+
+def test_a_bound_on_a_counter_is_a_number_even_if_it_spells_a_date():
+    log = ClickLog(pd.DataFrame({"item": "a", "position": 1, "time": [5, 10102000, 20240301]}))
+    assert log.between("10102000", 20240301).frame["time"].tolist() == [10102000]
+    with pytest.raises(LogError, match="not a time of this log"):
+        log.between(pd.Timestamp("2024-03-01"))
