@@ -8,8 +8,18 @@ import pmclick as pc
 from pmclick.terms.bursts import RunLength, has_bursts
 from pmclick.terms.coec import LogCOEC
 from pmclick.terms.domains import Host
+from pmclick.terms.frequent import Frequent, FrequentOthers
 from pmclick.terms.rows import Rows
 from pmclick.terms.similarity import summed_similarity
+
+
+def test_vectors_go_to_labels_by_their_showings_and_not_by_their_clicks():
+    shown, clicks = [100, 31, 29, 40], [8, 0, 12, 0]
+    frame = pd.DataFrame({"item": list("abcd"), "impressions": shown, "click": clicks})
+    rows = Rows.of(pc.ClickLog(frame.assign(position=1)))
+    levels = Frequent(("item",)).learn(rows)
+    assert sorted(levels["item"]) == ["a", "b", "d"]
+    assert FrequentOthers().learn(rows)["hash"].equals(levels["hash"])
 
 
 def test_similarity_is_summed_within_and_across_blocks():

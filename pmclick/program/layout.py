@@ -173,15 +173,19 @@ class Coder:
         if not isinstance(labels, Bags):
             return rows(labels)
         entries = labels.members.tocoo()
-        bags = size_class(entries.shape[0])
-        padding = 0, size_class(entries.nnz) - entries.nnz
+        member = rows(labels.labels)[entries.col]
+        some = np.flatnonzero(member != nothing)
+        # Bags with no known member share the row of zeros, so that the table stays in cache.
+        filled, owner = np.unique(entries.row[some], return_inverse=True)
+        bags, padding = size_class(len(filled)), (0, size_class(len(some)) - len(some))
         self.bags[site.name] = Members(
-            np.pad(entries.row.astype(np.int32), padding, constant_values=bags - 1),
-            np.pad(rows(labels.labels)[entries.col], padding),
-            np.pad(entries.data, padding),
+            np.pad(owner.astype(np.int32), padding, constant_values=bags - 1),
+            np.pad(member[some], padding),
+            np.pad(entries.data[some], padding),
             np.zeros(bags, bool),
         )
-        return np.stack([nothing + 1 + labels.bag.astype(np.int32), rows(labels.without)], axis=-1)
+        bag = nothing + 1 + find(filled, labels.bag).astype(np.int32)
+        return np.stack([bag, rows(labels.without)], axis=-1)
 
 
 def extended(table: Array, members: Members | None) -> Array:

@@ -3,49 +3,53 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
-from pmclick.terms.base import Term
-from pmclick.terms.inputs import Input, OtherItems, key
+from pmclick.terms.frequent import FrequentOthers, WithVectors
+from pmclick.terms.inputs import Input, OtherItems
 from pmclick.terms.scope import Scope
 
 
 @dataclass(frozen=True, repr=False)
-class _Interaction(Term):
+class _Interaction(WithVectors):
     """θ_a times a vector for something else. Terms of one rank share θ_a."""
 
     rank: int = 10
     scale: float | None = None
     name: ClassVar[str]
-    partner: ClassVar[Input]
 
     def __post_init__(self) -> None:
         if not (isinstance(self.rank, int) and 1 <= self.rank <= 100):
             raise ValueError(f"rank is a whole number from 1 to 100, not {self.rank!r}.")
 
-    @property
-    def inputs(self) -> tuple[Input, ...]:
-        return key("item"), self.partner
-
     def logits(self, scope: Scope) -> Array:
-        pooled = self.scale is None
-        theta = scope.normal(f"item_factors_{self.rank}", key("item"), (self.rank,), pooled=pooled)
-        other = scope.normal(f"{self.name}_z", self.partner, (self.rank,), pooled=pooled)
+        (item, partner), pooled = self.inputs, self.scale is None
+        theta = scope.normal(f"item_factors_{self.rank}", item, (self.rank,), pooled=pooled)
+        other = scope.normal(f"{self.name}_z", partner, (self.rank,), pooled=pooled)
         if self.scale is not None:
             return self.scale * self.rank**-0.5 * (theta * other).sum(-1)
         # With one scale for all, the noise of unused dimensions would shrink the used ones away.
         scales = scope.sample(f"{self.name}_scale", dist.HalfNormal(0.4).expand([self.rank]))
-        return (scales * theta * other).sum(-1)
+        return jnp.dot(theta * other, scales, precision="highest")
 
 
 class Factors(_Interaction):
     """θ_a·ψ_q."""
 
-    name, partner = "query_factors", key("query")
+    name = "query_factors"
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return self.labels("item"), self.labels("query")
 
 
 class Neighbours(_Interaction):
     """θ_a·Σ θ̃_j over the other items on the list. They can help or harm."""
 
-    name, partner = "neighbours", OtherItems()
+    name = "neighbours"
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return self.labels("item"), FrequentOthers() if self.sparing else OtherItems()
