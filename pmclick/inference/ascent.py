@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from tqdm import tqdm
 
@@ -73,14 +72,15 @@ class _Ascent:
         chained = ~factor & (self.warm or bool(self.trace))
         masks: Any = self.random, self.random & ~(factor & holding), chained
         # Chained draws would widen the target's own guides until the dynamics became unstable.
-        masks = jax.device_put((*masks, ~(self.kinds.width & coupled)))
+        masks = *masks, ~(self.kinds.width & coupled)
+        masks = tuple(map(self.local.mean.__array_namespace__().asarray, masks))
         means, gradients, guide.noises = [self.shared.mean.copy()], [], []
         for step in range(_WINDOW):
             value, slopes = self.move_shared(rate)
             if (step + 1) % (_WINDOW // NOISES_KEPT) == 0:
                 guide.noises.append(self.noise)
             steps = len(self.trace) + 1 - self.forgotten
-            setting = Setting(rate, steps, self.warm, not step, coupled, *masks)
+            setting = Setting(rate, steps, self.warm, step > 0, coupled, *masks)
             normals = self.normal(target.local), self.normal(target.coupled)
             self.local, noise, entropy = advance_local(self.local, slopes, normals, setting)
             offset, own = map(np.asarray, noise)

@@ -17,6 +17,8 @@ from pmclick.program.runtime import compiled
 
 # A walk is stable while no direction is over 11 times stiffer than one coordinate alone.
 _STRIDE, _PERSISTENCE = 0.6, 0.6
+# NumPy takes all the steps for this many coordinates in less time than compiling one would.
+_MOST_UNCOMPILED = 30_000
 
 
 class _Averages(NamedTuple):
@@ -66,7 +68,8 @@ class _Walk(NamedTuple):
         """Take a BAOAB step, which is exact for a Gaussian, or draw afresh if not `chained`."""
         kicked = self.velocity + _STRIDE * force.clip(-4, 4)
         velocity = _PERSISTENCE * kicked + (1 - _PERSISTENCE**2) ** 0.5 * normal
-        place = jnp.where(chained, self.place + _STRIDE * (kicked + velocity) / 2, normal)
+        where = kicked.__array_namespace__().where
+        place = where(chained, self.place + _STRIDE * (kicked + velocity) / 2, normal)
         return _Walk(place, velocity * chained)
 
 
@@ -86,7 +89,7 @@ class Setting(NamedTuple):
     rate: float
     steps: int
     warm: bool
-    restart: bool  # whether a window begins
+    continued: bool  # false as a window begins
     coupled: bool  # whether the target's own draws are chained
     random: Any  # three masks over the local coordinates
     adapting: Any
@@ -96,34 +99,41 @@ class Setting(NamedTuple):
 
 def _advance(state: Local, slopes: tuple, normals: tuple, setting: Setting) -> tuple:
     """Return the next state, its noise, and the entropy at the last draw."""
-    rate, steps, warm, restart, coupled, random, adapting, chained, moving = setting
+    rate, steps, warm, continued, coupled, random, adapting, chained, moving = setting
+    xp = state.mean.__array_namespace__()
     (up, down), (own_up, own_down) = jax.tree.map(
-        lambda slope: jnp.nan_to_num(slope).clip(-1e12, 1e12), slopes
+        lambda slope: xp.nan_to_num(slope).clip(-1e12, 1e12), slopes
     )
     place, size, shared = state.effects.place, len(random), len(up) - len(state.mean)
     gradient = ((up + down) / 2)[shared:]
-    force = ((up - down) / 2)[shared : shared + size] * jnp.exp(state.log_sd) * random
+    force = ((up - down) / 2)[shared : shared + size] * xp.exp(state.log_sd) * random
     entropy = ((state.log_sd - force * place / 2) * random).sum()
     # Each form vanishes on average where sd is one over the root of the curvature.
-    widening = (force + place) * jnp.where(chained, -force, place) * adapting
+    widening = (force + place) * xp.where(chained, -force, place) * adapting
     by_mean = state.by_mean.add(gradient, gradient**2, steps)
     by_log_sd = state.by_log_sd.add(widening, widening**2, steps)
-    curvature = jnp.append(jnp.exp(-2 * state.log_sd) * random / 2, jnp.where(moving, 0, jnp.inf))
+    curvature = xp.append(xp.exp(-2 * state.log_sd) * random / 2, xp.where(moving, 0, np.inf))
     mean = state.mean + by_mean.step(rate, curvature + 1e-6)
     # A spread that follows its own walk closely biases it. A warm fit has few steps for new levels.
-    pace = jnp.where(chained & ~warm, 0.6, 1.5)
-    log_sd = jnp.minimum(state.log_sd + by_log_sd.step(pace * rate, 1.5), 0.3)
+    pace = xp.where(chained, xp.where(warm, 1.5, 0.6), 1.5)
+    log_sd = xp.minimum(state.log_sd + by_log_sd.step(pace * rate, 1.5), 0.3)
 
     effects = state.effects.advanced(force - place * ~random, normals[0], chained)
     # Were the draw to stretch with its spread, the two would feed each other along a ridge.
-    effects = effects._replace(place=effects.place * jnp.exp((state.log_sd - log_sd) * chained))
+    effects = effects._replace(place=effects.place * xp.exp((state.log_sd - log_sd) * chained))
     own = state.own.advanced((own_up - own_down) / 2 - state.own.place, normals[1], coupled)
-    total = jax.tree.map(lambda old, new: old * ~restart + new, state.total, (mean, log_sd))
-    noise = Noise(effects.place * jnp.exp(log_sd) * random, own.place)
+    total = jax.tree.map(lambda old, new: old * continued + new, state.total, (mean, log_sd))
+    noise = Noise(effects.place * xp.exp(log_sd) * random, own.place)
     return Local(mean, log_sd, by_mean, by_log_sd, effects, own, total), noise, entropy
 
 
-advance_local = compiled(_advance, donate_argnums=0)
+_compiled_advance = compiled(_advance, donate_argnums=0)
+
+
+def advance_local(state: Local, *arguments: Any) -> tuple:
+    return (_advance if isinstance(state.mean, np.ndarray) else _compiled_advance)(
+        state, *arguments
+    )
 
 
 def first_local(mean: np.ndarray, sd: np.ndarray, place: np.ndarray, own: np.ndarray) -> Local:
@@ -131,4 +141,5 @@ def first_local(mean: np.ndarray, sd: np.ndarray, place: np.ndarray, own: np.nda
     averages = _Averages(both, both), _Averages(local, local)
     walks = _Walk(place, local), _Walk(own, 0 * own)
     state = Local(mean, np.log(np.where(sd > 0, sd, 1)), *averages, *walks, (both, local))
-    return jax.tree.map(lambda values: jnp.array(values.astype(np.float32)), state)
+    xp = np if len(mean) <= _MOST_UNCOMPILED else jnp
+    return jax.tree.map(lambda values: xp.array(values.astype(np.float32)), state)
