@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.special import expit
 
 import pmclick as pc
+from pmclick.inference import steps
 from pmclick.logs.merge import concatenate
 from pmclick.posterior.training import summarise
 from pmclick.program import pages
@@ -292,6 +293,13 @@ def test_the_scales_of_crossed_effects_are_found_when_every_pair_is_well_measure
     truth = pd.Series({"concentration": 100, "query_scale": 0.5, "item_scale": 0.5})
     found = model.fit(frame.assign(position=1, impressions=300)).parameters().loc[truth.index]
     assert ((found["mean"] - truth).abs() < 3 * found["sd"]).all()
+
+
+def test_compiled_steps_reach_the_same_fit_as_numpy(fitted, split, monkeypatch):
+    (train, test), expected = split("ads"), fitted("cmma", "ads")
+    monkeypatch.setattr(steps, "_MOST_UNCOMPILED", 0)
+    found, expected = pc.CMMA().fit(train).ctr(test), expected.predict(test)
+    assert 0 < (abs(found - expected["ctr"]) / expected["sd"]).mean() < 0.1
 
 
 def test_a_log_of_many_equal_pairs_is_integrated_in_float64():

@@ -28,9 +28,10 @@ class _Averages(NamedTuple):
     square: Any = 0.0
 
     def add(self, gradient: Any, square: Any, steps: Any) -> "_Averages":
-        near, far = (share / (1 - (1 - share) ** steps) for share in (0.3, 0.1))
+        # The past weighs exactly nothing at step 1, or rounding could leave a negative square.
+        near, far = (kept * (1 - kept ** (steps - 1)) / (1 - kept**steps) for kept in (0.7, 0.9))
         return _Averages(
-            self.slope + near * (gradient - self.slope), self.square + far * (square - self.square)
+            gradient + near * (self.slope - gradient), square + far * (self.square - square)
         )
 
     def step(self, rate: Any, curvature: Any) -> Any:
@@ -131,9 +132,8 @@ _compiled_advance = compiled(_advance, donate_argnums=0)
 
 
 def advance_local(state: Local, *arguments: Any) -> tuple:
-    return (_advance if isinstance(state.mean, np.ndarray) else _compiled_advance)(
-        state, *arguments
-    )
+    advance = _advance if isinstance(state.mean, np.ndarray) else _compiled_advance
+    return advance(state, *arguments)
 
 
 def first_local(mean: np.ndarray, sd: np.ndarray, place: np.ndarray, own: np.ndarray) -> Local:
