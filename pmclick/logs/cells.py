@@ -125,6 +125,8 @@ class _Marked:
 
 def _may_be_numbers(values: pd.Series, role: str | None, reading: Reading) -> bool:
     if role in _TIMES and (reading.likely_marks or reading.decimal):
+        if (reading.decimal or reading.likely_marks) == ".":
+            values = values[values.str.contains(",", regex=False)]
         return bool(values.str.fullmatch(_GROUPED).any())
     return role in _NUMERIC if role else not _is_code(values)
 
@@ -134,5 +136,5 @@ def _is_code(values: pd.Series) -> bool:
         return True
     # The cheap tests first: a regular expression takes longer than parsing the file.
     suspects = values.str.startswith("0") & ~values.str.startswith("0.")
-    suspects = suspects & (values != "0") | (values.str.len() > 15)
+    suspects = suspects & (values != "0") | (values.str.len() > 15) & values.str.isdecimal()
     return bool(values[suspects].str.contains(_CODE).any())
