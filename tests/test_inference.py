@@ -276,6 +276,19 @@ def test_tallying_a_chain_changes_nothing(model, monkeypatch, quick_compilation)
         np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=0.01)
 
 
+def test_an_unclicked_pair_keeps_the_prior_of_its_satisfaction(fitted):
+    fit = fitted("dbn", "dbn")
+    table, sites = fit.relevance(), fit.parameters()["mean"]
+    unclicked = table[table["clicks"] == 0]
+    assert len(unclicked) > 100
+    np.testing.assert_allclose(
+        unclicked["satisfaction"], expit(sites["satisfaction_intercept"]), atol=0.01
+    )
+    assert (
+        table.nlargest(20, "clicks")["satisfaction_sd"].max() < unclicked["satisfaction_sd"].min()
+    )
+
+
 def test_a_page_with_several_weights_is_not_tallied(split):
     frame = split("dbn")[1].to_frame()
     log = pc.ClickLog(frame.assign(weight=frame["position"]))

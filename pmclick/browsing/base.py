@@ -99,6 +99,8 @@ class Browsing(Part):
     competing: ClassVar[bool] = False
     # The names of the browsing's own probabilities for each pair, each with a pooled Beta prior.
     pair_latents: ClassVar[tuple[str, ...]] = ()
+    # Those that act only after a click, so that a pair with none keeps its prior at no cost.
+    after_click: ClassVar[tuple[str, ...]] = ()
 
     @property
     def ratio_inputs(self) -> tuple[Input, ...]:

@@ -142,7 +142,7 @@ class DCM(Chain):
 class SDBN(Chain):
     """The user goes on until a clicked item satisfies (Chapelle and Zhang, with γ = 1)."""
 
-    pair_latents = ("satisfaction",)
+    pair_latents = after_click = ("satisfaction",)
 
     def transitions(self, scope: Scope, slots: Slots) -> Transitions:
         return Transitions(1.0, 1 - slots.latents["satisfaction"])

@@ -138,10 +138,7 @@ def _sampled(density: Density, guide: Guide, chains: nuts.Chains) -> dict[str, n
     points = np.r_[points, centre]
     draws = _site_draws(density, points)
     if isinstance(density, PageDensity):
-        pairs = len(density.design.pairs)
-        logits = np.stack(
-            [density.latents(p, chains.arguments)[:, :pairs] for p in points], axis=-1
-        )
+        logits = np.stack([density.latents(p, chains.arguments) for p in points], axis=-1)
         draws |= dict(zip(density.spec.latents, expit(logits.clip(-25, 15)), strict=True))
     return draws
 
@@ -163,10 +160,10 @@ def _compressed(guide: Guide, w: np.ndarray) -> tuple[np.ndarray | None, np.ndar
 
 
 def _free(density: Density, guide: Guide) -> np.ndarray | None:
-    if not density.free:
+    if not isinstance(density, PageDensity):
         return None
-    free = guide.mean[density.layout.size :].reshape(2, len(density.spec.latents), -1)
-    return free[..., : len(density.design.pairs)].astype(np.float32)
+    halves = np.split(guide.mean[density.layout.size :], 2)
+    return np.array([density.by_pair(half) for half in halves], np.float32)
 
 
 def _gaussian_tables(density: Density, guide: Guide, loadings: Any) -> dict[str, Gaussian]:
@@ -179,19 +176,19 @@ def _gaussian_tables(density: Density, guide: Guide, loadings: Any) -> dict[str,
 
 
 def _evidence(density: Density, centre: np.ndarray, loadings: Any) -> dict[str, Evidence]:
-    pairs = density.design.pairs
     if isinstance(density, CellDensity):
+        pairs = density.design.pairs
         skips = (pairs["impressions"] - pairs["clicks"]).clip(0)
         columns = np.array([pairs["clicks"], skips, *density.moments(centre)], np.float32)
         return {RELEVANCE: Evidence(*columns, None)}  # type: ignore[call-arg]
     assert isinstance(density, PageDensity)
-    prior, counts = (values[..., : len(pairs)] for values in density.guides(centre))
+    prior, counts = density.guides(centre)
     alpha, beta = prior + counts
-    columns = np.array([*counts, np.log(alpha / beta), alpha + beta], np.float32)
+    fields = *counts, np.log(alpha / beta), alpha + beta
+    columns = np.array([density.by_pair(field) for field in fields], np.float32)
     latents, follows = density.spec.latents, [None] * len(density.spec.latents)
     if loadings is not None:
-        failures = loadings[len(centre) - density.free // 2 :]
-        follows = failures.reshape(len(latents), -1, loadings.shape[1])[:, : len(pairs)].copy()
+        follows = list(density.by_pair(loadings[len(centre) - density.free // 2 :]))
     return {name: Evidence(*columns[:, i], follows[i]) for i, name in enumerate(latents)}  # type: ignore[call-arg]
 
 

@@ -26,7 +26,7 @@ class Evidence(NamedTuple):
 
     It acts as `successes` clicks and `failures` skips in the pair's average context, and the log of
     the failures moves by loadings·basis. At the centre, the posterior is a Beta with log(α/β) =
-    `location` and α + β = `concentration`.
+    `location` and α + β = `concentration`. All are zero where the log says nothing.
     """
 
     successes: np.ndarray

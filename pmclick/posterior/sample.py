@@ -252,7 +252,7 @@ class Sample:
         latents = self.run(kernel, inputs, self.sites.pairs, len(pair), known, usual)
         for name in spec.latents:
             if name in posterior.draws:
-                rows = np.flatnonzero(seen)
+                rows = np.flatnonzero(known[name].concentration)
                 drawn = posterior.draws[name].take(pair.take(rows), axis=0)
                 latents[name][rows] = drawn.take(self.columns, axis=1)
         return latents, usual.shift

@@ -6,6 +6,7 @@ import pandas as pd
 from pmclick.inference.guide import Guide, Spread
 from pmclick.posterior.record import Posterior
 from pmclick.program.density import Density
+from pmclick.program.pages import PageDensity
 from pmclick.terms.inputs import find
 from pmclick.terms.scope import stretch
 
@@ -47,14 +48,15 @@ def warm_start(guide: Guide, density: Density, earlier: Posterior, familiar: flo
         else:
             keeps_spread &= len(seen) == len(old) and name not in earlier.tables
 
-    if earlier.free is not None:
+    if earlier.free is not None and isinstance(density, PageDensity):
         old = _matching(earlier.pairs, density.design.pairs)
-        seen, shape = np.flatnonzero(old >= 0), (*earlier.free.shape[:2], -1)
-        guide.mean[density.layout.size :].reshape(shape)[..., seen] = earlier.free[..., old[seen]]
-        failures = np.split(loadings[len(loadings) - density.free // 2 :], shape[1])
-        for name, rows in zip(density.spec.latents, failures, strict=True):
+        free = guide.mean[density.layout.size :].reshape(2, -1)
+        failures = loadings[len(loadings) - density.free // 2 :]
+        for n, (name, place) in enumerate(zip(density.spec.latents, density.site, strict=True)):
+            seen = np.flatnonzero((old >= 0) & (place >= 0))
+            free[:, place[seen]] = earlier.free[:, n, old[seen]]
             if (follows := earlier.evidence[name].loadings) is not None:
-                rows[seen] = follows[old[seen]]
+                failures[place[seen]] = follows[old[seen]]
 
     if keeps_spread:
         assert earlier.axes is not None

@@ -3,6 +3,8 @@
 Each draw's guide is its prior times a site u^successes·(1 − u)^failures, so it follows the prior
 as that is learned. A site's counts start from a guess, and have two free parameters: the log of
 a factor on both, and the log of a further factor on the failures.
+
+The sites lie in one vector, latent after latent. A draw that no click depends on has none.
 """
 
 import math
@@ -38,6 +40,8 @@ _SLOTS_IN_BLOCK = 5000
 _LATENTS_IN_PIECE = 8192
 # So many lists repay the time that it takes to compile a cheaper form for them.
 _MANY_LISTS = 25_000
+# Padding to this many sites costs little, and lets small logs share compiled code.
+_FEW_SITES = 2048
 
 
 class PageBlock(NamedTuple):
@@ -51,33 +55,33 @@ class PageBlock(NamedTuple):
 
 class Pairs(NamedTuple):
     coded: Coded
-    guess: Any  # (successes or failures, latents, pairs)
+    guess: Any  # (successes or failures, sites)
+    runs: tuple  # for each latent, an empty array that is as long as its run of sites
 
 
 def _shapes(layout: Layout, point: Array, free: Array, data: Data) -> tuple[Stage, list[Array]]:
     """Return the first stage, and each prior's two shapes and each site's two counts.
 
-    These four are (latents, pairs). On a long tail, stacking them would cost as much as using them.
+    These four run over the sites. On a long tail, stacking them would cost as much as using them.
     """
-    spec, (coded, guess) = layout.spec, data.pairs
+    spec, (coded, guess, runs) = layout.spec, data.pairs
     parameters, log_prior = first_stage(layout, point, data)
     top = parameters.shared["@top"]
     priors = story.beta_priors(spec, parameters.scope(coded, story.sites(spec).pairs), top)
     a, b = (
-        jnp.stack([jnp.broadcast_to(shape, guess.shape[-1:]) for shape in side])
+        jnp.concatenate([jnp.broadcast_to(s, len(run)) for s, run in zip(side, runs, strict=True)])
         for side in zip(*(priors[name] for name in spec.latents), strict=True)
     )
     both, more = jnp.unstack(free.reshape(guess.shape))
     # Fewer skips were examined if the whole curve is lower.
-    more += top * (np.arange(len(more)) == 0)[:, None]
+    more += top * (jnp.arange(len(more)) < len(runs[0]))
     counts = guess[0] * jnp.exp(both), guess[1] * jnp.exp(both + more)
     return Stage(log_prior, *parameters), [a, b, *counts]
 
 
-def _with_latents(spec: Spec, stage: Stage, x: Array, log_density: Array) -> Stage:
-    latents = {
-        f"@{name}": u for name, u in zip(spec.latents, jnp.unstack(jax.nn.sigmoid(x)), strict=True)
-    }
+def _with_latents(spec: Spec, data: Data, stage: Stage, x: Array, log_density: Array) -> Stage:
+    runs = jnp.split(jax.nn.sigmoid(x), np.cumsum([len(run) for run in data.pairs.runs])[:-1])
+    latents = {f"@{name}": u for name, u in zip(spec.latents, runs, strict=True)}
     return Stage(stage.log_density + log_density.sum(), stage.shared, stage.tables | latents)
 
 
@@ -92,7 +96,7 @@ def _bound(layout: Layout, point: Array, noise: Array, data: Data) -> tuple[Stag
     else:
         # Working a piece out again for its gradient is faster than storing every step of all.
         x, bound = jax.lax.map(lambda piece: jax.checkpoint(_draw)(*piece), arrays)
-    return _with_latents(layout.spec, stage, x.reshape(shapes[0].shape), bound), shapes
+    return _with_latents(layout.spec, data, stage, x.ravel(), bound), shapes
 
 
 def _draw(
@@ -114,10 +118,10 @@ def _exact(layout: Layout, point: Array, free: Array, data: Data) -> tuple[Stage
     stage, (a, b, successes, failures) = _shapes(layout, point, free, data)
     alpha, beta = a + successes, b + failures
     spread = jnp.sqrt(1 / alpha + 1 / beta)
-    x = jnp.log(alpha / beta) + spread * point[layout.size :].reshape(a.shape)
+    x = jnp.log(alpha / beta) + spread * point[layout.size :]
     log_beta = log_moment(jnp.ones_like(a), jnp.ones_like(b), a - 1, b - 1)
     log_prior = a * x - (a + b) * jax.nn.softplus(x) - log_beta + jnp.log(spread)
-    return _with_latents(layout.spec, stage, x, log_prior), x
+    return _with_latents(layout.spec, data, stage, x, log_prior), x
 
 
 _latents = compiled(lambda *arguments: _exact(*arguments)[1], static_argnums=0)
@@ -137,12 +141,17 @@ def _block(spec: Spec, shared: Arrays, rows: Arrays, block: PageBlock) -> tuple[
 
 class PageDensity(Density):
     stage, block = _bound, _block
+    site: np.ndarray  # for each latent and pair, its place among the sites, or -1
 
     def arrange(self) -> tuple[Data, int, bool]:
         design, tables = self.design, story.sites(self.spec)
         coded = self.coder(only(design.values, self.spec.row_inputs), tables.rows)
         coded.codes["@curve"] = design.slot.astype(np.int32)
-        coded.codes.update({f"@{name}": design.pair.astype(np.int32) for name in self.spec.latents})
+        runs = self._place_sites()
+        for name, has_site in zip(self.spec.latents, self.site >= 0, strict=True):
+            coded.codes[f"@{name}"] = ((has_site.cumsum(dtype=np.int32) - 1) * has_site)[
+                design.pair
+            ]
         every = tallied(design, merge=tables.chained)
         starts, cell, tally, _ = every
         groups, heaviest, showings = [], 0.0, tally.showings
@@ -163,15 +172,33 @@ class PageDensity(Density):
             groups.append(Blocks(np.int32(count), codes, block))
             heaviest = max(heaviest, weight.sum(axis=(1, 2)).max())
 
-        guess = self._guess(every)
+        guess = np.zeros((2, sum(map(len, runs))))
+        guess[:, self.site[self.site >= 0]] = self._guess(every)[:, self.site >= 0]
         self.free, self.noise = guess.size, 2 * guess.size
-        padded = np.arange(guess.shape[-1]).clip(max=len(design.pairs) - 1)
-        each_pair = Pairs(self.coder(design.pair_values, tables.pairs).take(padded), guess)
+        padded = np.arange(len(runs[0])).clip(max=len(design.pairs) - 1)
+        each_pair = Pairs(self.coder(design.pair_values, tables.pairs).take(padded), guess, runs)
         data = Data(self.grid, self.coder.bags, tuple(groups), each_pair)
         return data, max(int(blocks.count) for blocks in groups), heaviest > FLOAT32_IMPRESSIONS
 
+    def _place_sites(self) -> tuple[np.ndarray, ...]:
+        """Set `site`, and return `Pairs.runs`."""
+        clicked = self.design.pairs["clicks"].to_numpy() > 0
+        self.site = np.full((len(self.spec.latents), len(clicked)), -1)
+        runs: list[np.ndarray] = []
+        for name, site in zip(self.spec.latents, self.site, strict=True):
+            pairs = np.flatnonzero(clicked | (name not in self.spec.browsing.after_click))
+            site[pairs] = sum(map(len, runs)) + np.arange(len(pairs))
+            runs.append(np.zeros((size_class(max(len(pairs), min(len(site), _FEW_SITES))), 0)))
+        return tuple(runs)
+
+    def by_pair(self, values: np.ndarray) -> np.ndarray:
+        """Turn a first axis of sites into (latents, pairs), with zeros where there is no site."""
+        spread = values[self.site]
+        spread[self.site < 0] = 0
+        return spread
+
     def _guess(self, lists: Tallied) -> np.ndarray:
-        """Return each site's first counts. A slot's CTR suggests how often it is examined."""
+        """Return each pair's first counts. A slot's CTR suggests how often it is examined."""
         tally, sizes = lists.tally, np.diff(lists.starts)
         slot = ranges(0 * sizes, sizes)
         shown = np.bincount(slot, tally.showings)
@@ -179,11 +206,11 @@ class PageDensity(Density):
         examined = 0.8 * rate / rate[shown > 0].max()
         evidence = [(tally.clicks, tally.passed + tally.below * examined[slot])]
         evidence += [self.spec.browsing.evidence(n, tally) for n in self.spec.browsing.pair_latents]
-        pair, pairs = self.design.pair[lists.cell], size_class(len(self.design.pairs))
+        pair, pairs = self.design.pair[lists.cell], len(self.design.pairs)
         return np.swapaxes([[np.bincount(pair, n, pairs) for n in both] for both in evidence], 0, 1)
 
     def guides(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the priors' shapes and the sites' counts, each as (2, latents, pairs)."""
+        """Return the priors' shapes and the sites' counts, each as (2, sites)."""
         shapes = np.array(self.run(point, np.zeros(self.noise, np.float32)).notes[0], float)
         return shapes[:2], shapes[2:]
 
@@ -191,7 +218,7 @@ class PageDensity(Density):
         prior, counts = self.guides(point)
         (alpha, beta), failures = prior + counts, counts[1]
         variance = (1 / alpha + 1 / beta) * (beta / np.maximum(failures, 1e-3 * beta)) ** 2
-        return np.r_[np.zeros(variance.size), (variance.clip(max=4) * (failures > 0)).ravel()]
+        return np.r_[np.zeros(variance.size), variance.clip(max=4) * (failures > 0)]
 
     def potential(self, point: np.ndarray) -> tuple[Potential, Any, int]:
         arguments = point[self.layout.size :].astype(float), self.data(True)
@@ -200,7 +227,8 @@ class PageDensity(Density):
     def latents(self, point: np.ndarray, arguments: Any) -> np.ndarray:
         """Return the logit of each latent, as (latents, pairs), at a point of the potential."""
         with jax.enable_x64(True):
-            return np.asarray(_latents(self.layout, point.astype(float), *arguments), np.float32)
+            logits = _latents(self.layout, point.astype(float), *arguments)
+            return self.by_pair(np.asarray(logits, np.float32))
 
 
 def _groups(lists: Tallied, competing: bool) -> list[tuple[np.ndarray, bool]]:
