@@ -25,8 +25,9 @@ CASES = {
     "cmma": ("cmma", "ads", "svi", 1),
     "frm": ("frm", "frm", "svi", 1),
     "unified": ("unified", "ads_with_organic", "svi", 0.2),
-    "nuts": ("pbm", "position", "mcmc", 0.05),
+    "nuts": ("pbm", "position", "mcmc", 0.005),
 }
+SAMPLING = {"svi": {}, "mcmc": {"chains": 2, "warmup": 50, "draws": 130}}
 # In posterior standard deviations, beyond the gap between two seeds on the CPU.
 TOLERANCE = 0.1
 
@@ -50,7 +51,7 @@ def fits(platforms: str | None, case: str, pages: int, seeds: tuple[int, ...]) -
     with TemporaryDirectory() as os.environ["PMCLICK_CACHE"]:
         for seed in seeds:
             began = time.perf_counter()
-            fit = pc.MODELS[model]().fit(train, method, seed)
+            fit = pc.MODELS[model]().fit(train, method, seed, **SAMPLING[method])
             seconds = time.perf_counter() - began
             results.append(Fitted(*fit.predict(test)[["ctr", "sd"]].to_numpy().T, seconds))
     return results
