@@ -17,12 +17,13 @@ _LEAST_PRECISION = 0.3
 _RESPONSE_ROUNDS = 3
 _RESPONSES_IN_ROUND = 12
 _MOST_FORCES = 100_000
+_RESPONDERS_IN_PIECE = 4096
 # A difference of two noisy curvatures cannot be trusted with less than this share of the first.
 _LEAST_LEFT = 0.25
 
 
 def whiten(target: Target, guide: Guide, bar: tqdm, *, rough: bool, parts: int = 1) -> np.ndarray:
-    """Set the guide's axes and loadings so that the target is near standard normal in w.
+    """Set the guide's axes and responses so that the target is near standard normal in w.
 
     `rough` says that the axes are still those of the raw coordinates. One of `parts` of the data is
     used. Returns the precision that `widen` gives back.
@@ -47,12 +48,14 @@ def whiten(target: Target, guide: Guide, bar: tqdm, *, rough: bool, parts: int =
         def bends(where: np.ndarray, directions: np.ndarray, step: float) -> list[np.ndarray]:
             """Return how the gradient and the forces on the noise fall, a row to a direction."""
 
-            def along(direction: np.ndarray) -> np.ndarray:
-                point = centre.copy()
-                point[where] += step * direction
-                return ((base - slopes(point)) / step).astype(np.float32)
+            rows = np.empty((len(directions), len(base)), np.float32)
 
-            rows = np.reshape(list(in_threads(along, directions)), (-1, len(base)))
+            def fill(row: int) -> None:
+                point = centre.copy()
+                point[where] += step * directions[row]
+                np.divide(base - slopes(point), step, out=rows[row])
+
+            list(in_threads(fill, range(len(rows))))
             return np.split(rows, [shared, len(seen)], axis=1)
 
         return bends
@@ -64,36 +67,64 @@ def whiten(target: Target, guide: Guide, bar: tqdm, *, rough: bool, parts: int =
         # The tables that follow the scalars are near linear, so one draw serves for them.
         first = slice(target.scalars)
         mirrored = bends_at(guide.noises[-1].mirrored())(seen[:shared], guide.axes.T[first], step)
-        own[first], coupling[first] = (
-            (own[first] + mirrored[0]) / 2,
-            (coupling[first] + mirrored[1]) / 2,
-        )
-        forces[first], forces[first.stop :] = (forces[first] - mirrored[2]) / 2, 0
+        mirrored[2] *= -1
+        for both in own[first], coupling[first], forces[first]:
+            both += mirrored.pop(0)
+            both /= 2
+        forces[first.stop :] = 0
     inverse = np.linalg.inv(guide.axes)
     missing = inverse.T @ (forces @ forces.T * stride / 2) @ inverse
-    precision = own @ guide.axes
+    _respond(
+        guide,
+        own @ guide.axes,
+        coupling,
+        variance[guide.responders].astype(np.float32),
+        lambda directions: bends(guide.responders, directions, 0.3)[1],
+    )
+    return missing
 
-    # The response is sought in a small space, which grows by what the last round left unexplained.
-    spread = np.sqrt(variance[guide.responders], dtype=np.float32)
-    space, bent = np.zeros((2, 0, len(spread)), np.float32)
-    weights, root = np.zeros((shared, 0), np.float32), _inverse_root(precision, guide.axes)
-    for _ in range(_RESPONSE_ROUNDS if len(spread) and shared else 0):
-        left = root.T.astype(np.float32) @ (coupling + weights @ bent) * spread
-        sizes, mixes = np.linalg.eigh(left @ left.T)
+
+def _respond(
+    guide: Guide, precision: np.ndarray, coupling: np.ndarray, variance: np.ndarray, bends: Callable
+) -> None:
+    """Set how the responders follow w, and whiten w by the precision that is then left to it.
+
+    The response is sought in a small space, which grows by what the last round left unexplained.
+    """
+    shape = _RESPONSE_ROUNDS * _RESPONSES_IN_ROUND, len(variance)
+    every, every_bent = np.empty(shape, np.float32), np.empty(shape, np.float32)
+    space, bent = every[:0], every_bent[:0]
+    weights, root = np.zeros((len(precision), 0)), _inverse_root(precision, guide.axes)
+
+    def unexplained(rows: np.ndarray, piece: slice) -> np.ndarray:
+        left = coupling[:, piece] + weights.astype(np.float32) @ bent[:, piece]
+        return rows.astype(np.float32) @ left
+
+    def overlap(piece: slice) -> np.ndarray:
+        left = unexplained(root.T, piece)
+        return (left * variance[piece] @ left.T).astype(float)
+
+    # Whole, each temporary would be as large as the coupling, which can take a gigabyte.
+    pieces = [
+        slice(n, n + _RESPONDERS_IN_PIECE) for n in range(0, len(variance), _RESPONDERS_IN_PIECE)
+    ]
+    for _ in range(_RESPONSE_ROUNDS if coupling.size else 0):
+        sizes, mixes = np.linalg.eigh(sum(in_threads(overlap, pieces)))
         chosen = np.flatnonzero(sizes > 0.05)[-_RESPONSES_IN_ROUND:]
         if not len(chosen):
             break
-        new = (mixes[:, chosen] / np.sqrt(sizes[chosen])).T @ left * spread
-        space, bent = np.r_[space, new], np.r_[bent, bends(guide.responders, new, 0.3)[1]]
+        rows = (root @ mixes[:, chosen] / np.sqrt(sizes[chosen])).T
+        new = slice(len(space), len(space) + len(chosen))
+        for piece in pieces:
+            every[new, piece] = unexplained(rows, piece) * variance[piece]
+        every_bent[new] = bends(every[new])
+        space, bent = every[: new.stop], every_bent[: new.stop]
         within, pull = (space @ bent.T).astype(float), (coupling @ space.T).astype(float)
         sizes, mixes = np.linalg.eigh((within + within.T) / 2)
-        exact = -pull @ (mixes / np.maximum(np.abs(sizes), 0.02)) @ mixes.T
-        weights = exact.astype(np.float32)
-        root = _inverse_root(precision + exact @ pull.T, guide.axes)
-
-    guide.loadings = space.T @ weights.T
+        weights = -pull @ (mixes / np.maximum(np.abs(sizes), 0.02)) @ mixes.T
+        root = _inverse_root(precision + weights @ pull.T, guide.axes)
+    guide.responses, guide.mixing = space, weights.T
     guide.transform(root)
-    return missing
 
 
 def widen(guide: Guide, missing: np.ndarray) -> None:

@@ -83,40 +83,50 @@ class Spread(NamedTuple):
 
     axes: np.ndarray
     responders: np.ndarray
-    loadings: np.ndarray
+    responses: np.ndarray
+    mixing: np.ndarray
 
 
 @dataclass
 class Guide:
     """A point is mean + sd·noise, plus axes·w if shared or loadings·w if a responder.
 
+    The loadings are kept as responsesᵀ·mixing, since there may be millions of responders and they
+    follow only a few directions of w.
+
     `noises` are a few draws of all else that is random, with their correlations. `earlier` has
-    the axes and loadings of a fit to most of the same data, for as long as they serve.
+    the spread of a fit to most of the same data, for as long as they serve.
     """
 
     mean: np.ndarray
     sd: np.ndarray
     axes: np.ndarray
     responders: np.ndarray
-    loadings: np.ndarray
+    responses: np.ndarray
+    mixing: np.ndarray
     noises: list[Noise] = field(default_factory=lambda: [NO_NOISE] * NOISES_KEPT)
     earlier: Spread | None = None
 
     @classmethod
     def at(cls, mean: np.ndarray, sd: np.ndarray, shared: int) -> "Guide":
-        return cls(mean, sd, np.eye(shared), np.zeros(0, int), np.zeros((0, shared), np.float32))
+        responders, responses = np.zeros(0, int), np.zeros((0, 0), np.float32)
+        return cls(mean, sd, np.eye(shared), responders, responses, np.zeros((0, shared)))
+
+    def following(self, w: np.ndarray) -> np.ndarray:
+        """Return how far the responders move for this w, or for each column of it."""
+        return self.responses.T @ (self.mixing @ w).astype(np.float32)
 
     def moved(self, start: np.ndarray, w: np.ndarray) -> np.ndarray:
         point = start.copy()
         point[: len(w)] += self.axes @ w
-        point[self.responders] += self.loadings @ w.astype(np.float32)
+        point[self.responders] += self.following(w)
         return point
 
     def slope(self, gradient: np.ndarray) -> np.ndarray:
         """Return the gradient in w."""
-        local = gradient[self.responders].astype(np.float32) @ self.loadings
+        local = self.responses @ gradient[self.responders].astype(np.float32) @ self.mixing
         return gradient[: len(self.axes)] @ self.axes + local
 
     def transform(self, matrix: np.ndarray) -> None:
         """Change to coordinates w' with w = matrix·w'."""
-        self.axes, self.loadings = self.axes @ matrix, self.loadings @ matrix.astype(np.float32)
+        self.axes, self.mixing = self.axes @ matrix, self.mixing @ matrix

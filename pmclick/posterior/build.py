@@ -151,11 +151,11 @@ def _compressed(guide: Guide, w: np.ndarray) -> tuple[np.ndarray | None, np.ndar
     if not guide.responders.size or not w.any():
         return None, np.zeros((0, len(w)), np.float32), guide.axes
     sd = guide.sd[guide.responders]
-    scaled = guide.loadings / np.where(sd > 0, sd, 0.3).astype(np.float32)[:, None]
-    turn = np.linalg.eigh(scaled.T @ scaled)[1]
+    scaled = guide.responses / np.where(sd > 0, sd, 0.3).astype(np.float32)
+    turn = np.linalg.eigh(guide.mixing.T @ (scaled @ scaled.T) @ guide.mixing)[1]
     directions = turn[:, -_BASIS:]
     loadings = np.zeros((len(guide.mean), directions.shape[1]), np.float32)
-    loadings[guide.responders] = guide.loadings @ directions
+    loadings[guide.responders] = guide.following(directions)
     return loadings, (w @ directions).T.astype(np.float32), guide.axes @ turn
 
 

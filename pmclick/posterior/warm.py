@@ -61,10 +61,8 @@ def warm_start(guide: Guide, density: Density, earlier: Posterior, familiar: flo
     if keeps_spread:
         assert earlier.axes is not None
         responders = np.flatnonzero(loadings.any(axis=1))
-        others = density.shared - loadings.shape[1]
-        guide.earlier = Spread(
-            earlier.axes, responders, np.pad(loadings[responders], ((0, 0), (others, 0)))
-        )
+        mixing = np.eye(density.shared)[density.shared - loadings.shape[1] :]
+        guide.earlier = Spread(earlier.axes, responders, loadings[responders].T, mixing)
 
 
 def _matching(old: pd.DataFrame, new: pd.DataFrame) -> np.ndarray:
