@@ -48,12 +48,13 @@ def relational():
 
 
 def relational_parameters():
-    """How often FRM's 90% intervals hold the truth, over ten logs of 30k pages."""
+    """How often FRM's 90% intervals hold the truth, over thirty logs of 30k pages."""
     held = {}
-    for seed in range(10):
+    for seed in range(30):
         simulation = pc.simulate.frm(30_000, seed=seed)
         found, true = pc.FRM().fit(simulation.log).parameters(), simulation.parameters
-        for site, values in ("t", [true["t"]]), ("w", true["w"][1:]), ("lambda", true["lambda"]):
+        truth = {"c": [true["c"]], "t": [true["t"]], "w": true["w"][1:], "lambda": true["lambda"]}
+        for site, values in truth.items():
             rows = found[found.index.str.fullmatch(rf"{site}(\[\d\])?")]
             held.setdefault(site, []).extend((values - rows["mean"]) / rows["sd"])
     return table(

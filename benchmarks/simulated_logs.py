@@ -49,24 +49,38 @@ def coverage():
     cases += [("unified", name) for name in ("position", "dbn", "ads")]
     rows = {}
     for model, name in cases:
-        pairs = []
+        pairs, every = [], []
         for seed in range(2):
             train, test = getattr(pc.simulate, name)(10_000, seed=seed).log.split(0.2)
             found = pc.MODELS[model](features=FEATURES.get(name)).fit(train).predict(test)
             seen, pair = shared_codes(train.frame, test.frame, ["query", "item"])
             held = test.frame["true_ctr"].between(found["lower"], found["upper"])
             each = pd.DataFrame({"held": held, "shown": np.bincount(seen)[pair]})
+            every.append(held.mean())
             pairs.append(each[~test.frame.duplicated(["query", "item"])])
         pairs = pd.concat(pairs)
         kind = pd.cut(pairs["shown"], [-1, 0, 19, np.inf], labels=["unseen", "1-19", "20 or more"])
         rows[model, name] = {"all": pairs["held"].mean(), **pairs["held"].groupby(kind).mean()}
+        rows[model, name]["rows"] = np.mean(every)
+    return table(rows)
+
+
+def satisfaction():
+    """How often DBN's 90% intervals hold a pair's satisfaction, as the tail grows longer."""
+    rows = {}
+    for queries, zipf in (5_000, 1.0), (30_000, 0.8), (500_000, 0.6):
+        log = pc.simulate.dbn(30_000, seed=2, queries=queries, zipf=zipf, items=2 * queries).log
+        truth = log.frame.drop_duplicates(["query", "item"])
+        both = pc.DBN().fit(log).relevance().merge(truth, on=["query", "item"])
+        held = both.eval("satisfaction_lower <= true_satisfaction <= satisfaction_upper")
+        rows[queries] = {"impressions a pair": both["impressions"].mean(), "held": held.mean()}
     return table(rows)
 
 
 def widths():
     """SVI's interval widths over NUTS's, on 5k pages of up to four results."""
     rows = {}
-    for model, name in ("pbm", "position"), ("ubm", "ubm"):
+    for model, name in ("pbm", "position"), ("ubm", "ubm"), ("dbn", "dbn"), ("frm", "frm"):
         train, test = getattr(pc.simulate, name)(5_000, queries=100, depth=4, items=40).log.split(
             0.2
         )
@@ -75,10 +89,13 @@ def widths():
         ratio = np.divide(
             *(fit.examination().query("sd > 0").eval("upper - lower") for fit in fits)
         )
+        ours, exact = (fit.parameters() for fit in fits)
         rows[model] = {
             **{f"CTR {share:.0%}": ctr.quantile(share) for share in (0.05, 0.5, 0.95)},
             "least ratio": ratio.min(),
             "greatest ratio": ratio.max(),
+            "least site": (ours["sd"] / exact["sd"]).min(),
+            "largest gap in sd": (abs(ours["mean"] - exact["mean"]) / exact["sd"]).max(),
             "divergences": fits[1].posterior.sample_stats["diverging"].sum(),
         }
     return table(rows)
@@ -108,4 +125,4 @@ def sbc(replications=140):
 
 
 if __name__ == "__main__":
-    main(against_boosting, position_bias, coverage, widths, sbc)
+    main(against_boosting, position_bias, coverage, satisfaction, widths, sbc)
