@@ -1,5 +1,6 @@
 """The fast likelihoods against the plain programs of models/, and against enumeration."""
 
+from collections import defaultdict
 from itertools import permutations, product
 
 import jax
@@ -142,3 +143,23 @@ def test_the_race_is_a_distribution_close_to_the_exact_one():
     race = masses(r, Race(log_score, np.ones((7, 1), bool)), stay, patterns)
     assert race.sum() == pytest.approx(1, abs=1e-5)
     assert abs(race - masses(r, Subsets(log_score), stay, patterns)).sum() / 2 < 0.05
+
+
+@pytest.mark.parametrize("name", ["Cascade", "DCM", "SDBN", "DBN", "CCM", "Gate"])
+def test_the_likelihood_has_no_higher_degree_than_is_declared(name):
+    way, grid = getattr(browsing, name)(), np.linspace(0.05, 0.95, 4)
+    scope = Scope(defaultdict(lambda: jnp.asarray(0.4)))
+
+    @jax.jit
+    def probabilities(draws):
+        r, sigma = jnp.broadcast_to(draws[:, None], (2, *PATTERNS.shape))
+        slots = browsing.Slots(r, r > 0, {"satisfaction": sigma}, 0.8)
+        return jnp.exp(way.clicks(scope, slots).log_prob(PATTERNS > 0))
+
+    for n, latent in enumerate(["relevance", *way.pair_latents]):
+        draws = np.full((len(grid), 2, 3), 0.3)
+        draws[:, n, 1] = grid
+        values = np.array([probabilities(each) for each in draws]).T
+        degrees = way.degree(latent, np.ones(len(PATTERNS)), PATTERNS[:, 1])
+        for along, degree in zip(values, degrees, strict=True):
+            np.testing.assert_allclose(np.diff(along, int(degree) + 1), 0, atol=1e-6)

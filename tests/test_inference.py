@@ -324,3 +324,11 @@ def test_a_log_of_many_equal_pairs_is_integrated_in_float64():
 
     assert is_wide(20_000)
     assert not is_wide(2000)
+
+
+def test_pairs_that_were_shown_once_say_nothing_of_the_concentration(quick_compilation):
+    frame = pc.simulate.dbn(600, depth=3).log.to_frame()
+    fit = pc.DBN(logged_rank=False).fit(frame.assign(item=range(len(frame))))
+    for site, prior in ("concentration", (2.5, 1.5)), ("satisfaction_concentration", (1.5, 1.0)):
+        draws = np.log(fit.posterior.draws[site])
+        np.testing.assert_allclose([draws.mean(), draws.std()], prior, atol=0.05)

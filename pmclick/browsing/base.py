@@ -99,8 +99,6 @@ class Browsing(Part):
     competing: ClassVar[bool] = False
     # The names of the browsing's own probabilities for each pair, each with a pooled Beta prior.
     pair_latents: ClassVar[tuple[str, ...]] = ()
-    # Those that act only after a click, so that a pair with none keeps its prior at no cost.
-    after_click: ClassVar[tuple[str, ...]] = ()
 
     @property
     def ratio_inputs(self) -> tuple[Input, ...]:
@@ -132,6 +130,10 @@ class Browsing(Part):
     def clicks(self, scope: Scope, slots: Slots) -> PageClicks:
         """Return the distribution of the clicks on each page."""
         raise NotImplementedError
+
+    def degree(self, latent: str, shown: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        """Return the likelihood's degree in each pair's latent, or inf if it is no polynomial."""
+        return np.full(len(shown), np.inf)
 
     def evidence(self, latent: str, tally: Tally) -> tuple[np.ndarray, np.ndarray]:
         """Guess how far each slot counts for and against a pair latent, to start a fit."""

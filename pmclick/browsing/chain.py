@@ -123,6 +123,9 @@ class Cascade(Chain):
     def transitions(self, scope: Scope, slots: Slots) -> Transitions:
         return Transitions(1.0, self.probability(scope, "lapse", 1.0, 20.0))
 
+    def degree(self, latent: str, shown: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        return shown
+
 
 @dataclass(frozen=True, repr=False)
 class DCM(Chain):
@@ -137,18 +140,24 @@ class DCM(Chain):
         by_position = scope.deviation("continuation_position", key("position"), 0.6)
         return Transitions(1.0, with_odds(typical, by_position))
 
+    def degree(self, latent: str, shown: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        return shown
+
 
 @dataclass(frozen=True, repr=False)
 class SDBN(Chain):
     """The user goes on until a clicked item satisfies (Chapelle and Zhang, with γ = 1)."""
 
-    pair_latents = after_click = ("satisfaction",)
+    pair_latents = ("satisfaction",)
 
     def transitions(self, scope: Scope, slots: Slots) -> Transitions:
         return Transitions(1.0, 1 - slots.latents["satisfaction"])
 
     def evidence(self, latent: str, tally: Tally) -> tuple[np.ndarray, np.ndarray]:
         return tally.last / 2, tally.went_on
+
+    def degree(self, latent: str, shown: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        return clicks if latent == "satisfaction" else shown
 
 
 @dataclass(frozen=True, repr=False)
@@ -170,6 +179,9 @@ class CCM(Chain):
         alpha_3 = self.probability(scope, "alpha_3", 1.5, 1.5)
         after_click = alpha_2 * (1 - r) + alpha_3 * r
         return Transitions(self.probability(scope, "alpha_1", 4.0, 1.5), after_click)
+
+    def degree(self, latent: str, shown: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        return shown + clicks
 
 
 @dataclass(frozen=True, repr=False)
@@ -199,3 +211,6 @@ class Gate(DepthCurve):
         gate = with_odds(scope.sample("gate", dist.Beta(2.0, 1.5)), shift)
         p = click_probability(*self.click_range(scope, slots.curve), slots.relevance)
         return ChainClicks(p * slots.shown, 1.0, 1.0, gate)
+
+    def degree(self, latent: str, shown: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+        return shown
