@@ -4,10 +4,13 @@ Left to itself, it fuses a short sum with the logarithms before it, and takes th
 """
 
 from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 # XLA copies cheap steps into each of their uses, and then compiles every costly step before them as
 # a kernel of its own. This makes it work a result out once.
@@ -18,6 +21,12 @@ def transposed(matrix: Array) -> Array:
     """Transpose in memory, so that what reads the result need not stride."""
     flat = barrier(matrix.ravel())
     return barrier(flat.reshape(matrix.shape).T.ravel()).reshape(matrix.shape[::-1])
+
+
+def run_totals(rows: Array, run: Array, runs: int) -> Array:
+    """Add each row to the total of its run. `run` is sorted."""
+    totals = jnp.zeros((runs, *rows.shape[1:]), rows.dtype)
+    return totals.at[run].add(rows, indices_are_sorted=True, **IN_BOUNDS)
 
 
 def total(array: Array, axis: int) -> Array:

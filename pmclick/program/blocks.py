@@ -10,10 +10,9 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.sharding import PartitionSpec
 
+from pmclick.program.axes import IN_BOUNDS
 from pmclick.program.layout import size_class
 from pmclick.program.sharding import AXIS, DEALT, Devices
-
-IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 type Arrays = dict[str, Array]
 

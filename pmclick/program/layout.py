@@ -12,6 +12,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions.transforms import Transform, biject_to
 
+from pmclick.program.axes import IN_BOUNDS, run_totals
 from pmclick.program.design import Encoded, States
 from pmclick.program.spec import Spec
 from pmclick.program.story import sites
@@ -193,9 +194,8 @@ def extended(table: Array, members: Members | None) -> Array:
     table = jnp.concatenate([table, jnp.zeros((1, *table.shape[1:]), table.dtype)])
     if members is None:
         return table
-    entries = (table[members.member].T * members.weight).T
-    sums = jax.ops.segment_sum(entries, members.owner, len(members.bags), indices_are_sorted=True)
-    return jnp.concatenate([table, sums])
+    entries = (table.at[members.member].get(**IN_BOUNDS).T * members.weight).T
+    return jnp.concatenate([table, run_totals(entries, members.owner, len(members.bags))])
 
 
 def settled(site: Site, rows: Array) -> Array:

@@ -15,7 +15,6 @@ from pmclick.program.story import Context
 _RULES = {"float32": (8, 9.0), "float64": (16, 12.0)}
 # Past this logit, relevance is 0 or 1 to within rounding.
 _FAR = 30.0
-_IN_BOUNDS = "promise_in_bounds"
 
 
 class Counts(NamedTuple):
@@ -50,7 +49,7 @@ def _logs(x: Array) -> tuple[Array, Array]:
 def _by_pair(pair: Array, pairs: int, *cells: Array) -> list[Array]:
     """Sum each array over each pair's cells. One scatter serves for all of them."""
     lanes = jnp.concatenate([axes.total(each, 1)[:, 0] for each in cells])
-    sums = jax.ops.segment_sum(axes.transposed(lanes), pair, pairs, True, mode=_IN_BOUNDS)
+    sums = axes.run_totals(axes.transposed(lanes), pair, pairs)
     return jnp.split(axes.transposed(sums), len(cells))
 
 
@@ -84,7 +83,7 @@ class _Integrand(NamedTuple):
     def odds(self, x: Array) -> tuple[Array, Array]:
         """Return the pairs' odds, and the cells'."""
         own = jnp.exp(jnp.clip(x, -_FAR, _FAR))
-        lanes = axes.transposed(axes.transposed(own).at[self.counts.pair].get(mode=_IN_BOUNDS))
+        lanes = axes.transposed(axes.transposed(own).at[self.counts.pair].get(**axes.IN_BOUNDS))
         cells = axes.repeated(lanes[:, None], self.counts.clicks.shape[1], 1)
         shift = self.context.shift
         return own, cells if shift is None else cells * _at(x, jnp.exp(shift))
@@ -96,9 +95,9 @@ class _Integrand(NamedTuple):
 
     def log_likelihood(self, x: Array) -> Array:
         """Return the likelihood, less the pair's `level`."""
-        (_, clicks, skips), (low, high, shift) = self.counts, self.context
+        (_, clicks, skips), (low, high, _) = self.counts, self.context
         own, odds = self.odds(x)
-        if low is None and shift is None:
+        if self.context.is_plain:
             # All of a pair's cells then share the logarithms of their clicks and their showings.
             value = self.totals.clicks * jnp.minimum(x, _FAR) - self.totals.shown * jnp.log(1 + own)
             return value + self.by_pair(skips * jnp.log(1 + _at(x, 1 - high) * odds))[0]
@@ -208,7 +207,7 @@ def integrate(a: Array, b: Array, counts: Counts, context: Context) -> Integral:
     context = jax.tree.map(column, context)
     pair, clicks, skips = counts = Counts(counts.pair, column(counts.clicks), column(counts.skips))
     rate = context.high if context.shift is None else context.high * jnp.exp(context.shift)
-    if low is None and shift is None:
+    if context.is_plain:
         level = clicks * jnp.log(rate)
     else:
         seen, unseen = _observed(counts)

@@ -83,6 +83,11 @@ class Context(NamedTuple):
     high: Array
     shift: Array | None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the probability is just high·u."""
+        return self.low is None and self.shift is None
+
     def probability(self, u: Array) -> Array:
         return click_probability(self.low, self.high, with_odds(u, self.shift))
 
