@@ -14,7 +14,7 @@ from pmclick.terms.similarity import summed_similarity
 
 
 def test_vectors_go_to_labels_by_their_showings_and_not_by_their_clicks():
-    shown, clicks = [100, 31, 29, 40], [8, 0, 12, 0]
+    shown, clicks = [100, 20, 19, 40], [8, 0, 12, 0]
     frame = pd.DataFrame({"item": list("abcd"), "impressions": shown, "click": clicks})
     rows = Rows.of(pc.ClickLog(frame.assign(position=1)))
     levels = Frequent(("item",)).learn(rows)

@@ -14,8 +14,8 @@ from pmclick.terms.base import Term
 from pmclick.terms.inputs import Key, OtherItems, find
 from pmclick.terms.rows import Rows
 
-# At the whole log's rate, so that a label's own clicks do not decide.
-LEAST_EXPECTED_CLICKS = 3
+# Clicks play no part, so that a program has the same sites for a log with them and without.
+_LEAST_IMPRESSIONS = 20
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,8 @@ class Frequent(Key):
     def learn(self, rows: Rows) -> pd.DataFrame:
         levels = super().learn(rows)
         level = find(levels["hash"].to_numpy(), self.hashes(rows))
-        shown = np.bincount(level + 1, rows.impressions, len(levels) + 1)
-        expected = shown[1:] * rows.clicks.sum() / shown.sum()
-        return levels[expected >= LEAST_EXPECTED_CLICKS].reset_index(drop=True)
+        shown = np.bincount(level + 1, rows.impressions, len(levels) + 1)[1:]
+        return levels[shown >= _LEAST_IMPRESSIONS].reset_index(drop=True)
 
 
 @dataclass(frozen=True)
