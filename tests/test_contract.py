@@ -179,7 +179,7 @@ def test_the_fast_density_is_that_of_the_program(name):
     rng = np.random.default_rng(0)
     if design.spec.factors:
         point = rng.normal(0, 0.4, density.layout.size).astype(np.float32)
-        fast = density(point, np.zeros(0))[0] - density.layout.unpack(point)[1]
+        fast = density(point, np.zeros(0))[0] - jax.jit(density.layout.unpack)(point)[1]
         assert fast == pytest.approx(integrated_by_brute_force(name, density, point), abs=0.01)
         return
     potential, arguments, latents = density.potential(np.zeros(density.layout.size + density.free))
@@ -189,8 +189,13 @@ def test_the_fast_density_is_that_of_the_program(name):
         stage = jax.jit(potential.stage, static_argnums=0)(density.layout, point, *arguments)[0]
         fast = -jax.jit(lambda *both: potential(*both))(arguments, point) - stage.log_density
         u = dict(zip(design.spec.latents, expit(x[:, : len(design.pairs)]), strict=True))
-        click = program_sites(name, density, point, **u)["click"]
-        np.testing.assert_allclose(fast, click["fn"].log_prob(click["value"]).sum(), atol=1e-3)
+
+        @jax.jit
+        def plain(point, u):
+            click = program_sites(name, density, point, **u)["click"]
+            return click["fn"].log_prob(click["value"]).sum()
+
+        np.testing.assert_allclose(fast, plain(point, u), atol=1e-3)
 
 
 def integrated_by_brute_force(name, density, point):
@@ -201,7 +206,7 @@ def integrated_by_brute_force(name, density, point):
     t = np.linspace(-6, 3.4, 400)
     x, log_weight = np.sinh(t), np.log(np.cosh(t) * (t[1] - t[0]))
 
-    def one(u):
+    def one(point, u):
         sites = program_sites(name, density, point, relevance=jax.numpy.full(len(design.pairs), u))
         clicks, prior = sites["click"], sites["relevance"]["fn"]
         p = sites["ctr"]["value"]
@@ -209,7 +214,9 @@ def integrated_by_brute_force(name, density, point):
             p = clicks["fn"].conditional(clicks["value"])
         return p, prior.concentration1, prior.concentration0
 
-    p, a, b = jax.device_get(jax.jit(jax.vmap(one))(expit(x).clip(1e-30, 1 - 1e-7)))
+    p, a, b = jax.device_get(
+        jax.jit(jax.vmap(one, (None, 0)))(point, expit(x).clip(1e-30, 1 - 1e-7))
+    )
     if design.spec.histories:
         p = p[:, np.arange(p.shape[-1]) < np.diff(log.lists.starts)[:, None]]
     rows = np.log(np.where(log.frame["click"], p, 1 - p).clip(1e-300).astype(float))

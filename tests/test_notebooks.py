@@ -105,7 +105,8 @@ def test_compete_or_collaborate(run):
 
 
 def test_svi_against_mcmc(run):
-    sampling = {"chains": 2, "warmup": 100, "draws": 200}
+    # The shared fit's warm-up, so that its compiled sampler serves.
+    sampling = {"chains": 2, "warmup": 200, "draws": 200}
     nb = run("5-svi-against-mcmc", "position", sampling=sampling)
     assert (nb.both.summary["correlation"] > 0.99).all()
     np.testing.assert_allclose(nb.both.summary["sd_ratio"], 1, atol=0.25)
