@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/pmclick demo
 
+# Each worker has one core, so more threads in BLAS or XLA would only spin.
 test: .venv/installed
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	OPENBLAS_NUM_THREADS=1 PJRT_NPROC=1 $(BIN)/pytest -q -n 2
 
 lint: .venv/installed
 	$(BIN)/ruff check .

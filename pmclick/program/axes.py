@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -23,7 +24,7 @@ def transposed(matrix: Array) -> Array:
     return barrier(flat.reshape(matrix.shape).T.ravel()).reshape(matrix.shape[::-1])
 
 
-def run_totals(rows: Array, run: Array, runs: int) -> Array:
+def run_totals(rows: Array, run: ArrayLike, runs: int) -> Array:
     """Add each row to the total of its run. `run` is sorted."""
     totals = jnp.zeros((runs, *rows.shape[1:]), rows.dtype)
     return totals.at[run].add(rows, indices_are_sorted=True, **IN_BOUNDS)
