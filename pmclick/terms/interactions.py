@@ -1,12 +1,13 @@
 """Low-rank terms between an item and its query, and between an item and its neighbours."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 
+from pmclick.logs import ClickLog
 from pmclick.terms.frequent import FrequentOthers, WithVectors
 from pmclick.terms.inputs import Input, OtherItems
 from pmclick.terms.scope import Scope
@@ -23,6 +24,10 @@ class _Interaction(WithVectors):
     def __post_init__(self) -> None:
         if not (isinstance(self.rank, int) and 1 <= self.rank <= 100):
             raise ValueError(f"rank is a whole number from 1 to 100, not {self.rank!r}.")
+
+    def bind(self, log: ClickLog) -> Self:
+        # With a fixed scale this is the paper's term, in which every label has a vector.
+        return super().bind(log) if self.scale is None else self
 
     def logits(self, scope: Scope) -> Array:
         (item, partner), pooled = self.inputs, self.scale is None
