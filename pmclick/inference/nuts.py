@@ -121,7 +121,7 @@ def sample(target: Target, guide: Guide, rng: np.random.Generator, sampling: Sam
     tuning = _Tuning(warmup, 0.8 if target.smooth else 0.95)
     kept = guide.responders < size
     mean, sd = np.r_[guide.mean[:size], np.zeros(latents)], np.r_[guide.sd[:size], np.ones(latents)]
-    loadings = guide.following(np.eye(target.shared))[kept].astype(float)
+    loadings = guide.responses[:, kept].T @ guide.mixing
     whitening = mean, sd, guide.axes, guide.responders[kept], loadings
     with jax.enable_x64(potential.wide):
         model = _Whitening(*jax.device_put(whitening)), arguments
