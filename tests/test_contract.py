@@ -188,7 +188,7 @@ def test_the_fast_density_is_that_of_the_program(name):
     with jax.enable_x64(True):
         stage = jax.jit(potential.stage, static_argnums=0)(density.layout, point, *arguments)[0]
         fast = -jax.jit(lambda *both: potential(*both))(arguments, point) - stage.log_density
-        u = dict(zip(design.spec.latents, expit(x[:, : len(design.pairs)]), strict=True))
+        u = dict(zip(design.spec.latents, expit(x), strict=True))
 
         @jax.jit
         def plain(point, u):

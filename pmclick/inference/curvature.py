@@ -47,7 +47,6 @@ def whiten(target: Target, guide: Guide, bar: tqdm, *, rough: bool, parts: int =
 
         def bends(where: np.ndarray, directions: np.ndarray, step: float) -> list[np.ndarray]:
             """Return how the gradient and the forces on the noise fall, a row to a direction."""
-
             rows = np.empty((len(directions), len(base)), np.float32)
 
             def fill(row: int) -> None:
@@ -68,6 +67,7 @@ def whiten(target: Target, guide: Guide, bar: tqdm, *, rough: bool, parts: int =
         first = slice(target.scalars)
         mirrored = bends_at(guide.noises[-1].mirrored())(seen[:shared], guide.axes.T[first], step)
         mirrored[2] *= -1
+        # Popping frees the mirrored rows, which are large, before the response is sought.
         for both in own[first], coupling[first], forces[first]:
             both += mirrored.pop(0)
             both /= 2

@@ -95,7 +95,7 @@ class Guide:
     follow only a few directions of w.
 
     `noises` are a few draws of all else that is random, with their correlations. `earlier` has
-    the spread of a fit to most of the same data, for as long as they serve.
+    the spread of a fit to most of the same data, for as long as it serves.
     """
 
     mean: np.ndarray

@@ -73,8 +73,8 @@ def _with_latents(spec: Spec, data: Data, stage: Stage, x: Array, log_density: A
 
 
 def bound(layout: Layout, point: Array, noise: Array, data: Data) -> tuple[Stage, Any]:
-    sites, free = jnp.split(point, [layout.size])
-    stage, shapes = _shapes(layout, sites, free, data)
+    parameters, free = jnp.split(point, [layout.size])
+    stage, shapes = _shapes(layout, parameters, free, data)
     size = shapes[0].size
     pieces = math.gcd(2 ** (block_count(size, _LATENTS_IN_PIECE) - 1).bit_length(), size)
     arrays = [array.reshape(pieces, -1) for array in (*shapes, data.pairs.once)]

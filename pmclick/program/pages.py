@@ -10,13 +10,7 @@ from pmclick.browsing.base import Tally
 from pmclick.logs.collapse import ranges
 from pmclick.program import story
 from pmclick.program.blocks import Arrays, Blocks, block_count, deal
-from pmclick.program.density import (
-    FLOAT32_IMPRESSIONS,
-    Data,
-    Density,
-    Potential,
-    scope,
-)
+from pmclick.program.density import FLOAT32_IMPRESSIONS, Data, Density, Potential, scope
 from pmclick.program.design import only
 from pmclick.program.latents import Pairs, bound, exact, exact_logits, place_sites, standing_in
 from pmclick.program.spec import Spec
