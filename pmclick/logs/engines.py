@@ -18,6 +18,7 @@ type Plan = nw.LazyFrame[Any]
 
 # A row's number is its file's, followed by this many bits for its place in the file.
 _ROW_BITS = 40
+_MEMORY_FOR_THREAD = 170_000_000
 
 
 class Engine:
@@ -71,12 +72,14 @@ class DuckDB(Engine):
         self._connection = duckdb.connect(
             config={
                 "memory_limit": os.environ.get("PMCLICK_MEMORY", "1500MB"),
-                # Each thread needs a share of the memory.
-                "threads": min(pa.cpu_count(), 8),
                 "temp_directory": self._spill.name,
                 "autoinstall_known_extensions": False,
             }
         )
+        limit = "SELECT parse_formatted_bytes(current_setting('memory_limit'))"
+        [[memory]] = self._connection.sql(limit).fetchall()
+        threads = min(pa.cpu_count(), max(memory // _MEMORY_FOR_THREAD, 1))
+        self._connection.execute(f"SET threads = {threads}")
         self._connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         paths = (glob.escape(str(file.absolute())).replace("'", "''") for file in files)
         source = (
