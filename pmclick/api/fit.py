@@ -140,9 +140,8 @@ class Fit:
     def simulate(self, log: Any, seed: int | None = None) -> ClickLog:
         """Return the log with new clicks, drawn under one posterior draw."""
         rng, log = np.random.default_rng(seed), as_log(log, clicks=False)
-        draw, salt = rng.integers([self.posterior.size, 2**31])
         with compile_cache():
-            clicks = simulated_clicks(Sample(self.posterior, np.array([draw]), int(salt)), log, rng)
+            clicks = simulated_clicks(self.posterior, log, rng, 1)[:, 0]
         simulated = log.assign(click=clicks)
         simulated.mapping = log.mapping | {"click": "click"}
         return simulated

@@ -220,4 +220,5 @@ def _subject(fit: ProgramFit) -> Subject:
         record.pages,
         partial(record.inference_data, fit.model.function),
         lambda log: fit._rows(log, np.asarray, True, record.draws),
+        lambda log, times: np.array([fit.simulate(log, n).frame["click"] for n in range(times)]),
     )

@@ -70,7 +70,7 @@ class Adaptive(Position):
         if self.run_evidence is not None:
             chances = chances * scope.value(self.run_evidence)
         # XLA would not vectorise a sum along so short an axis.
-        each = jnp.unstack(chances, axis=-1)
+        each, factors = jnp.unstack(chances, axis=-1), jax.lax.optimization_barrier([*factors])
         factor = sum(map(jnp.multiply, each, factors)) / (sum(each) + 1e-30)
         return None if low is None else low * factor, high * factor
 

@@ -101,8 +101,7 @@ def of_pages(subject: Subject) -> Check:
 
     observed = sampling.clicks_on_lists(pages, pages.frame["click"].to_numpy())
     single = ClickLog.unchecked(pages.frame.drop(columns="impressions", errors="ignore"))
-    replicates = [subject.fit.simulate(single, seed).frame["click"] for seed in range(_REPLICATES)]
-    replicated = sampling.clicks_on_lists(pages, np.array(replicates))
+    replicated = sampling.clicks_on_lists(pages, subject.replicates(single, _REPLICATES))
     heads = pages.take(pages.lists.order[pages.lists.starts[:-1]])
     lists = heads.frame.reset_index(drop=True)[subject.modelled(heads)]
     if lists.empty:

@@ -12,7 +12,7 @@ import numpy as np
 from pmclick.inference.guide import Outcome
 from pmclick.logs import ClickLog
 from pmclick.posterior.idata import inference_data
-from pmclick.posterior.predict import row_draws
+from pmclick.posterior.predict import row_draws, simulated_clicks
 from pmclick.posterior.record import Posterior
 from pmclick.posterior.sample import Sample
 
@@ -22,11 +22,12 @@ class Subject:
     """A fit under examination.
 
     Attributes:
-        fit: It has `name`, `method`, `reads_clicks`, `draws(log)` and `simulate(log, seed)`.
+        fit: It has `name`, `method`, `reads_clicks` and `draws(log)`.
         counts: The collapsed training log, and `pages` a sample of its whole pages.
         idata: Returns the posterior for ArviZ, with no log likelihood.
         every_draw: Returns each row's click probability given the clicks above, in all the draws
             of `idata`, chain after chain.
+        replicates: Returns so many sets of new clicks for a log, as (sets, rows).
         ads_only: Whether the clicks on organic rows went unread.
     """
 
@@ -36,6 +37,7 @@ class Subject:
     pages: ClickLog | None
     idata: Callable[[], Any]
     every_draw: Callable[[ClickLog], np.ndarray]
+    replicates: Callable[[ClickLog, int], np.ndarray]
     ads_only: bool = False
 
     def modelled(self, log: ClickLog) -> np.ndarray:
@@ -64,5 +66,6 @@ def subject_of(fit: Any) -> Subject:
         posterior.pages,
         lambda: inference_data(posterior),
         every_draw,
+        lambda log, times: simulated_clicks(posterior, log, np.random.default_rng(0), times).T,
         posterior.spec.ads_only,
     )

@@ -77,26 +77,30 @@ def contexts(spec: Spec, rows: Drawn, blank: Array) -> story.Context:
 
 @partial(compiled, static_argnums=(0, 1))
 def pages(spec: Spec, what: str, rows: Drawn, shown: Array, latents: Any, clicks: Array) -> Array:
-    """Return the `marginal` or `conditional` probabilities, or `sample` with coins as `clicks`."""
+    """Return the `marginal` or `conditional` probabilities, or `sample` with coins as `clicks`.
+
+    `clicks` ends with an axis for the draws, which may have a length of 1.
+    """
+    clicks = jnp.broadcast_to(clicks, latents[RELEVANCE].shape)
 
     def answer(page: PageClicks, clicks: Array) -> Array:
         if what == "sample":
             return page.settle(clicks).astype(jnp.float32)
         return page.mean if what == "marginal" else page.conditional(clicks > 0)
 
-    def one(scope: Scope, latents: dict[str, Array]) -> Array:
+    def one(scope: Scope, latents: dict[str, Array], clicks: Array) -> Array:
         return answer(
             story.page_clicks(spec, scope, _examined(spec, scope), latents, shown), clicks
         )
 
     if not spec.histories:
-        return rows.each(one, latents)
+        return rows.each(one, latents, clicks)
     shape = *shown.shape, shown.shape[-1], spec.histories
     context = rows.each_row(partial(_context, spec), shape)
     probs = context.by_history(latents[RELEVANCE], shown[..., None])
     # A draw of a page is one more page.
     page = HistoryClicks(jnp.moveaxis(probs, -1, 1))
-    return jnp.moveaxis(answer(page, jnp.broadcast_to(clicks[:, None], page.shape())), 1, -1)
+    return jnp.moveaxis(answer(page, jnp.moveaxis(clicks, -1, 1)), 1, -1)
 
 
 @_kernel

@@ -8,8 +8,9 @@ import numpy as np
 
 from pmclick.browsing.position import with_odds
 from pmclick.logs import ClickLog
-from pmclick.logs.collapse import Reads, distinct, group, require_single_showings
+from pmclick.logs.collapse import Reads, distinct, group, impressions, require_single_showings
 from pmclick.posterior import kernels
+from pmclick.posterior.record import Posterior
 from pmclick.posterior.sample import Sample
 from pmclick.program.design import Encoded, encode, only
 from pmclick.program.spec import RELEVANCE
@@ -54,18 +55,23 @@ def row_draws(
     return _pages(sample, Rows.of(kept), reduce, what, kind)[place]
 
 
-def simulated_clicks(sample: Sample, log: ClickLog, rng: np.random.Generator) -> np.ndarray:
-    """Return new clicks for the log's rows, under the sample's first draw."""
-    spec, shown = sample.spec, log.frame.get("impressions", 1)
+def simulated_clicks(
+    posterior: Posterior, log: ClickLog, rng: np.random.Generator, times: int
+) -> np.ndarray:
+    """Return new clicks as (rows, times), with each column under a draw of its own."""
+    *draws, salt = rng.integers([posterior.size] * times + [2**31])
+    sample = Sample(posterior, np.array(draws), int(salt))
+    spec, shown = sample.spec, impressions(log.frame).astype(np.int64)[:, None]
     if spec.reads < Reads.CLICKS:
-        ctr = row_draws(sample, log, lambda draws: draws[:, 0])
-        return rng.binomial(np.asarray(shown, np.int64), ctr.astype(float).clip(0, 1))
-    require_single_showings(log.assign(click=np.minimum(shown, 1)))
+        ctr = row_draws(sample, log, lambda draws: draws)
+        return rng.binomial(shown, ctr.astype(float).clip(0, 1))
+    require_single_showings(log.assign(click=np.minimum(shown[:, 0], 1)))
     log = spec.prepare(log.without_clicks())
-    order, clicks = log.lists.order, np.empty(len(log), np.int64)
-    rows, coins = Rows.of(log.take(order).assign(click=0)), rng.random(len(log), np.float32)
-    clicks[order] = _pages(sample, rows, lambda draws: draws[:, 0], "ctr", "sample", coins)
-    return clicks * np.asarray(shown, np.int64)
+    order, clicks = log.lists.order, np.empty((len(log), times), np.int64)
+    coins = np.pad(rng.random(clicks.shape, np.float32), [(0, 0), (0, 1)])
+    rows = Rows.of(log.take(order).assign(click=0))
+    clicks[order] = _pages(sample, rows, lambda draws: draws, "ctr", "sample", coins)
+    return clicks * shown
 
 
 def _pairs(sample: Sample, rows: Rows) -> tuple[np.ndarray, Encoded]:
@@ -123,7 +129,7 @@ def _pages(
     pair, pairs = _pairs(sample, rows)
     lengths = np.diff(starts)
     depths = np.array([spec.browsing.depth_class(n) for n in range(lengths.max() + 1)])[lengths]
-    given = rows.clicks.astype(np.float32) if coins is None else coins
+    given = rows.clicks.astype(np.float32)[:, None] if coins is None else coins
     slots_in_call = sample.scale * _SLOTS_IN_CALL
 
     def work(lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,7 +142,7 @@ def _pages(
             only(values, spec.row_inputs),
             sites.grid + sites.rows,
             len(lists),
-            *(shown, latents, given[slots.at] * shown),
+            *(shown, latents, given[slots.at] * shown[..., None]),
             size=max(slots_in_call // shown.shape[1], 1),
         )[shown]
         if what == "examination":

@@ -58,9 +58,9 @@ class Sample:
             story.sites(posterior.spec),
         )
         self.columns, self.salt = np.append(draws, posterior.size), salt
-        self.width, self.basis = len(self.columns), posterior.basis[:, self.columns]
-        # One draw is so little work for a row that many more rows make up a call.
-        self.scale = 32 if len(draws) == 1 else 1
+        self.width, self.basis = len(self.columns), posterior.basis.take(self.columns, axis=1)
+        # A few draws are so little work for a row that more rows make up a call.
+        self.scale = max(64 // self.width, 1)
         self.rows_in_chunk = self.scale * _ROWS_IN_CHUNK
         self.known = {
             name: state["hash"].to_numpy()
@@ -126,12 +126,14 @@ class Sample:
             values *= spread[..., None]
             values += centre[..., None]
             if loadings is not None:
-                values[seen] += self._loaded(loadings[level])
+                follows = np.zeros(values.shape[:-1] + loadings.shape[-1:], np.float32)
+                follows[seen] = loadings[level]
+                values += self._loaded(follows)
         return values
 
     def _loaded(self, loadings: np.ndarray) -> np.ndarray:
-        # BLAS would round differently for different numbers of rows.
-        return np.einsum("...r,rs->...s", loadings, self.basis)
+        # A matrix product would round differently for different numbers of rows.
+        return np.vecmat(loadings, self.basis)
 
     def _lookup(self, site: Site, labels: Values) -> _Lookup:
         if not isinstance(labels, Bags):
@@ -170,7 +172,9 @@ class Sample:
         for start in range(0, rows, size):
             chosen = np.arange(start, start + size).clip(max=rows - 1)
             part = chosen if start + size > rows else slice(start, start + size)
-            results.append(kernel(drawn(chosen), *jax.tree.map(lambda a: a[part], more)))  # noqa: B023
+            result = kernel(drawn(chosen), *jax.tree.map(lambda a: a[part], more))  # noqa: B023
+            # Waiting frees the call's inputs, so that the next call's need no fresh memory.
+            results.append(jax.tree.map(np.asarray, result))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:rows], *results)
 
     def contexts(self, values: Encoded, rows: int) -> story.Context:

@@ -26,6 +26,9 @@ class Bags(NamedTuple):
 
 type Values = np.ndarray | Bags
 
+# Given a page and a history of clicks.
+_SAME_IN_EVERY_SLOT = {"query", "@last_item", "@clicked_above", "@clicks_above"}
+
 
 @dataclass(frozen=True)
 class Input:
@@ -95,6 +98,9 @@ class Key(Input):
         return pd.DataFrame(labels | {"hash": hashes[example]})
 
     def encode(self, rows: Rows, state: pd.DataFrame) -> Values:
+        by_history = rows.history is not None and self.reads == Reads.CLICKS
+        if by_history and _SAME_IN_EVERY_SLOT.issuperset(self.columns):
+            rows = rows.first_slots()
         return self.hashes(rows)
 
 

@@ -151,6 +151,10 @@ class Rows:
         count = (last[:1] >= 0) * np.arange(1, counts + 1)
         return replace(self, at=self.at[..., None, None], history=(last, count), is_whole=False)
 
+    def first_slots(self) -> "Rows":
+        """Keep every history, of only the first slot of each list."""
+        return replace(self, at=self.at[:, :1])
+
     @property
     def list_of_row(self) -> np.ndarray:
         """The list that each row of the whole log is on."""
@@ -215,7 +219,7 @@ DERIVED = {
     "@last_click": Derived(Reads.CLICKS, _last_click),
     "@last_item": Derived(Reads.CLICKS, _last_item),
     "@distance": Derived(Reads.CLICKS, _distance),
-    "@clicked_above": Derived(Reads.CLICKS, lambda rows: rows.above[1] > 0),
+    "@clicked_above": Derived(Reads.CLICKS, lambda rows: rows.above[0] >= 0),
     "@clicks_above": Derived(
         Reads.CLICKS, lambda rows: np.minimum(rows.above[1], MOST_CLICKS_COUNTED)
     ),
