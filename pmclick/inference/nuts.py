@@ -87,9 +87,10 @@ def _kernels(
     return state, step
 
 
-@partial(compiled, static_argnums=(0, 1))
-def _first_state(potential: Any, tuning: _Tuning, w: Array, key: Array, model: tuple) -> HMCState:
-    return _kernels(potential, tuning, w, key, model)[0]
+@partial(compiled, static_argnums=0)
+def _first_state(tuning: _Tuning, w: Array, key: Array, model: tuple) -> HMCState:
+    """Leave the energy and its gradient to `_advance`, so that the potential is compiled once."""
+    return _kernels(lambda _, point: point.sum(), tuning, w, key, model)[0]
 
 
 @partial(compiled, static_argnums=(0, 1))
@@ -97,6 +98,13 @@ def _advance(
     potential: Any, tuning: _Tuning, state: HMCState, model: tuple
 ) -> tuple[HMCState, Any]:
     step = _kernels(potential, tuning, state.z, state.rng_key, model)[1]
+    energy, slope = jax.lax.cond(
+        state.i == 0,
+        jax.value_and_grad(lambda w: potential(model[1], model[0].point(w))),
+        lambda w: (state.potential_energy, state.z_grad),
+        state.z,
+    )
+    state = state._replace(potential_energy=energy, z_grad=slope)
 
     def draw(state: HMCState, _: None) -> tuple[HMCState, Any]:
         state = step(state, model)
@@ -126,7 +134,7 @@ def sample(target: Target, guide: Guide, rng: np.random.Generator, sampling: Sam
     with jax.enable_x64(potential.wide):
         model = _Whitening(*jax.device_put(whitening)), arguments
         states: Any = [
-            _first_state(potential, tuning, rng.standard_normal(len(mean)), key, model)
+            _first_state(tuning, rng.standard_normal(len(mean)), key, model)
             for key in rng.integers(2**32, size=(chains, 2), dtype=np.uint32)
         ]
 

@@ -123,6 +123,8 @@ def _evaluate(
 
 
 evaluate = kept(_evaluate, static=3)
+# A sampler calls this in several places, which then share one trace.
+_traced_once = jax.jit(_evaluate, static_argnums=(0, 1, 2))
 
 
 class Measured(NamedTuple):
@@ -144,7 +146,7 @@ class Potential(NamedTuple):
 
     def __call__(self, arguments: tuple[Any, Data], point: Array) -> Array:
         def with_gradient(point: Array, arguments: tuple[Any, Data]) -> tuple[Array, Array]:
-            values, gradient, *_ = _evaluate(*self[:3], point, *arguments, Share())
+            values, gradient, *_ = _traced_once(*self[:3], point, *arguments, Share())
             return -(values if self.wide else values - arguments[1].reference).sum(), -gradient
 
         energy = jax.custom_vjp(lambda *both: with_gradient(*both)[0])
