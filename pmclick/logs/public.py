@@ -33,7 +33,7 @@ def kdd12_table(table: pd.DataFrame) -> pd.DataFrame:
 
 def is_expedia(table: pd.DataFrame) -> bool:
     """Say whether a table is Expedia's sample of searches, which has three slots to a row."""
-    return {"destination_id", "is_travel_ad1", "is_travel_ad3"} <= set(table.columns)
+    return {"destination_id", "is_travel_ad1", "is_travel_ad3"} <= set(table.columns.tolist())
 
 
 def read_yandex(path: Path, reading: Reading) -> pd.DataFrame:

@@ -15,7 +15,7 @@ _ORDINAL = "event_attributes.position.ordinal"
 
 def is_ubi(table: pd.DataFrame) -> bool:
     """Say whether a table has the fields of UBI's queries or of its events."""
-    names = set(table.columns)
+    names = set(table.columns.tolist())
     return bool({"query_id"} <= names and names & {*_HIT_LISTS, _OBJECT, "event_attributes"})
 
 

@@ -17,6 +17,8 @@ from pmclick.program.runtime import compiled
 from pmclick.program.spec import RELEVANCE, Spec
 from pmclick.terms import Scope
 
+_PAIRS_IN_STEP = 16
+
 _kernel = partial(compiled, static_argnums=0)
 
 
@@ -119,7 +121,26 @@ class Known(NamedTuple):
 
 
 @_kernel
-def latents(spec: Spec, pairs: Drawn, known: dict[str, Known], usual: story.Context) -> Any:
+def latents(spec: Spec, pairs: Drawn, number: Array, *more: Any) -> dict[str, Array]:
+    """Do as `_latents` does, a few pairs at a time. Padding repeats a `number`, and is skipped."""
+
+    def step(turn: Array, results: dict[str, Array]) -> dict[str, Array]:
+        first = turn * _PAIRS_IN_STEP
+        tables, numbers, known, usual = jax.tree.map(
+            lambda array: jax.lax.dynamic_slice_in_dim(array, first, _PAIRS_IN_STEP),
+            (pairs.tables, pairs.numbers, *more),
+        )
+        drawn = _latents(spec, Drawn(pairs.shared, tables, numbers), known, usual)
+        return {
+            n: jax.lax.dynamic_update_slice_in_dim(results[n], u, first, 0)
+            for n, u in drawn.items()
+        }
+
+    blank = {name: jnp.zeros_like(known.noise[0]) for name, known in more[0].items()}
+    return jax.lax.fori_loop(0, (number[-1] - number[0]) // _PAIRS_IN_STEP + 1, step, blank)
+
+
+def _latents(spec: Spec, pairs: Drawn, known: dict[str, Known], usual: story.Context) -> Any:
     """Draw each pair's latents, given each draw of the rest and the pair's `usual` context."""
     priors = pairs.each_row(
         lambda scope: story.beta_priors(spec, scope, scope.values["@top"]), usual.high.shape[:1]

@@ -253,7 +253,9 @@ class Sample:
             )
         usual: Any = self._usual(pair, known[RELEVANCE].location[:, 0])
         kernel, inputs = partial(kernels.latents, spec), only(values, spec.within.inputs)
-        latents = self.run(kernel, inputs, self.sites.pairs, len(pair), known, usual)
+        latents = self.run(
+            kernel, inputs, self.sites.pairs, len(pair), np.arange(len(pair)), known, usual
+        )
         for name in spec.latents:
             if name in posterior.draws:
                 rows = np.flatnonzero(known[name].concentration)

@@ -77,14 +77,9 @@ class Key(Input):
     labelled = True
 
     def hashes(self, rows: Rows) -> np.ndarray:
-        parts = [rows.hashes(column) for column in self.columns]
-        if len(parts) == 1:
-            return parts[0]
-        combined = mix(np.zeros(rows.at.shape, np.uint8), *parts)
-        for part in parts:
-            if not part.all():
-                combined = np.where(part == MISSING, MISSING, combined)
-        return combined
+        if len(self.columns) == 1:
+            return rows.hashes(self.columns[0])
+        return rows.joint_hashes(self.columns)
 
     def learn(self, rows: Rows) -> pd.DataFrame:
         rows = rows.merged(self.columns, totals=False)[0]

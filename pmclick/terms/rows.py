@@ -100,6 +100,21 @@ class Rows:
         hashes, place = self.remember(("hashes", name), lambda: _hashed(self._stored(name)))
         return hashes[self._own(place)]
 
+    def joint_hashes(self, names: tuple[str, ...]) -> np.ndarray:
+        """Hash several columns together. A row that lacks a label in any of them has none."""
+        if names not in self._joint:
+            parts = [self.hashes(name) for name in names]
+            joint = mix(np.zeros(self.at.shape, np.uint8), *parts)
+            for part in parts:
+                if not part.all():
+                    joint = np.where(part == MISSING, MISSING, joint)
+            self._joint[names] = joint
+        return self._joint[names]
+
+    @cached_property
+    def _joint(self) -> dict[tuple[str, ...], np.ndarray]:
+        return {}
+
     def remember[T](self, name: Hashable, compute: Callable[[], T]) -> T:
         """Work something out for the whole log, once for all selections of its rows."""
         if name not in self._memory:
