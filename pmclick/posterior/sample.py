@@ -171,8 +171,7 @@ class Sample:
         size = size or ROWS_IN_CALL * self.scale
         for start in range(0, rows, size):
             chosen = np.arange(start, start + size).clip(max=rows - 1)
-            part = chosen if start + size > rows else slice(start, start + size)
-            result = kernel(drawn(chosen), *jax.tree.map(lambda a: a[part], more))  # noqa: B023
+            result = kernel(drawn(chosen), *jax.tree.map(partial(aligned_take, rows=chosen), more))
             # Waiting frees the call's inputs, so that the next call's need no fresh memory.
             results.append(jax.tree.map(np.asarray, result))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:rows], *results)

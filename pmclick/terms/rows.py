@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from pmclick.logs import ClickLog, LogError, canonical_labels
 from pmclick.logs.collapse import Reads, codes, group, impressions, mix
+from pmclick.logs.errors import MAX_POSITION
 from pmclick.logs.labels import few_and_plain
 from pmclick.logs.table import Column
 
@@ -26,6 +27,10 @@ def hash_labels(values: pd.Series | np.ndarray) -> np.ndarray:
 
 def _hashed(values: pd.Series | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     array = getattr(values, "array", values)
+    if isinstance(array, np.ndarray) and array.dtype == np.int32 and array.size:
+        # Positions and depths need no factorizing.
+        if 0 <= array.min() <= array.max() <= MAX_POSITION:
+            return _position_hashes(), array
     if isinstance(array, pd.Categorical) and len(array.categories) <= len(array):
         codes, labels = array.codes, array.categories
     else:
@@ -39,6 +44,11 @@ def _hashed(values: pd.Series | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     else:
         text = canonical_labels(pd.Index(labels)).to_numpy(object)
     return np.append(pd.util.hash_array(text, categorize=False), MISSING), codes
+
+
+@cache
+def _position_hashes() -> np.ndarray:
+    return hash_labels(np.arange(MAX_POSITION + 1))
 
 
 @dataclass(frozen=True, eq=False)
