@@ -11,6 +11,7 @@ from numpyro.handlers import seed
 
 from models import cascade, ccm, dbn, dcm, frm, pbm, tcm, trust_bias, ubm
 from pmclick import browsing
+from pmclick.browsing.chain import Transitions
 from pmclick.browsing.last_click import HistoryClicks
 from pmclick.browsing.orders import OrderedClicks, Race, Sorted, Subsets
 from pmclick.browsing.position import LOG_POSITION
@@ -163,3 +164,16 @@ def test_the_likelihood_has_no_higher_degree_than_is_declared(name):
         degrees = way.degree(latent, np.ones(len(PATTERNS)), PATTERNS[:, 1])
         for along, degree in zip(values, degrees, strict=True):
             np.testing.assert_allclose(np.diff(along, int(degree) + 1), 0, atol=1e-6)
+
+
+def test_a_child_with_its_own_transitions_does_not_inherit_the_degrees():
+    class Tired(browsing.DBN):
+        def transitions(self, scope, slots):
+            return Transitions(1 - slots.latents["satisfaction"], 0.5)
+
+    class Renamed(browsing.DBN):
+        pass
+
+    unclicked = "satisfaction", np.ones(1), np.zeros(1)
+    assert Tired().degree(*unclicked) == np.inf
+    assert Renamed().degree(*unclicked) == 0

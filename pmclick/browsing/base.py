@@ -100,6 +100,11 @@ class Browsing(Part):
     # The names of the browsing's own probabilities for each pair, each with a pooled Beta prior.
     pair_latents: ClassVar[tuple[str, ...]] = ()
 
+    def __init_subclass__(cls) -> None:
+        # A parent's degrees need not hold for a child that tells the story in another way.
+        if {"clicks", "transitions", "click_range"} & set(vars(cls)) and "degree" not in vars(cls):
+            cls.degree = Browsing.degree  # type: ignore[method-assign]
+
     @property
     def ratio_inputs(self) -> tuple[Input, ...]:
         """What `log_ratios` reads. With none, the browsing has no curve of its own."""

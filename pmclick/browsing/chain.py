@@ -168,6 +168,8 @@ class DBN(SDBN):
         gamma = self.probability(scope, "perseverance", 4.0, 1.5)
         return Transitions(gamma, gamma * (1 - slots.latents["satisfaction"]))
 
+    degree = SDBN.degree
+
 
 @dataclass(frozen=True, repr=False)
 class CCM(Chain):
