@@ -280,6 +280,10 @@ class _Digits:
             if high - low >= rows:
                 column = (_numbered if column.dtype.kind == "u" else pd.factorize)(column)[0]
                 low, high = int(column.min()), int(column.max())
+            # A column that repeats another, as the logged position does, would only widen the key.
+            alike = (other for other, *span in self.digits if span == [low, high - low + 1])
+            if any(np.array_equal(column, other) for other in alike):
+                continue
             if self.count * (high - low + 1) >= 2**62:
                 key, self.count = _numbered(in_pieces(self.packed, rows, np.int64))
                 self.digits = [(key, 0, self.count)]
@@ -288,8 +292,11 @@ class _Digits:
 
     def packed(self, at: np.ndarray | slice) -> np.ndarray:
         key = np.zeros(len(range(self.rows)[at] if isinstance(at, slice) else at), np.int64)
+        least = 0
         for column, low, base in self.digits:
             key *= base
             key += column[at]
-            key -= low
+            least = least * base + low
+        # The sum may have wrapped around, and this wraps it back.
+        key -= np.uint64(least % 2**64).view(np.int64)
         return key

@@ -115,11 +115,12 @@ def exact(layout: Layout, point: Array, free: Array, data: Data) -> tuple[Stage,
 exact_logits = compiled(lambda *arguments: exact(*arguments)[1], static_argnums=0)
 
 
-def place_sites(wanted: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-    """Return each wanted draw's place among the sites, or -1, and `Pairs.runs`."""
-    site = np.full(wanted.shape, -1)
-    runs: list[np.ndarray] = []
-    for places, pairs in zip(site, map(np.flatnonzero, wanted), strict=True):
-        places[pairs] = sum(map(len, runs)) + np.arange(len(pairs))
-        runs.append(np.zeros((size_class(max(len(pairs), min(len(places), _FEW_SITES))), 0)))
-    return site, tuple(runs)
+def place_sites(wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, ...]]:
+    """Return each draw's place among the sites or -1, its place in its run, and `Pairs.runs`.
+
+    A draw that is not wanted reads its run's first site, to no effect.
+    """
+    within_run = (wanted.cumsum(axis=1, dtype=np.int32) - 1) * wanted
+    sizes = [size_class(max(n, min(wanted.shape[1], _FEW_SITES))) for n in wanted.sum(axis=1)]
+    site = np.where(wanted, within_run + (np.cumsum(sizes) - sizes)[:, None], -1)
+    return site, within_run, tuple(np.zeros((size, 0)) for size in sizes)

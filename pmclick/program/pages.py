@@ -52,10 +52,9 @@ class PageDensity(Density):
         coded = self.coder(only(design.values, self.spec.row_inputs), tables.rows)
         coded.codes["@curve"] = design.slot.astype(np.int32)
         degrees = self._degrees()
-        self.site, runs = place_sites(degrees > 0)
-        for name, has_site in zip(self.spec.latents, self.site >= 0, strict=True):
-            within_run = (has_site.cumsum(dtype=np.int32) - 1) * has_site
-            coded.codes[f"@{name}"] = within_run[design.pair]
+        self.site, within_run, runs = place_sites(degrees > 0)
+        for name, places in zip(self.spec.latents, within_run, strict=True):
+            coded.codes[f"@{name}"] = places[design.pair]
         every = tallied(design, merge=tables.chained)
         starts, cell, tally, _ = every
         groups, heaviest, showings = [], 0.0, tally.showings

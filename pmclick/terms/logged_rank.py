@@ -61,5 +61,5 @@ class LoggedRank(Term):
         slope = scope.sample("logged_rank", dist.Normal(0.0, 1.0))
         bend = scope.sample("logged_rank_bend", dist.Normal(0.0, 0.3).expand([2]))
         # The bends are bounded, so that a rank far below any seen extrapolates along the slope.
-        bumps = jnp.exp(-2 * (rank[..., None] - jnp.array([0.0, 1.4])) ** 2)
-        return slope * rank + (bend * bumps).sum(-1)
+        bumps = [jnp.exp(-2 * (rank - centre) ** 2) for centre in (0.0, 1.4)]
+        return sum(map(jnp.multiply, bend, bumps), slope * rank)

@@ -24,6 +24,15 @@ def test_numbers_with_no_gaps_are_kept(rows):
     np.testing.assert_array_equal(group([numbers], rows)[0], numbers)
 
 
+def test_columns_that_are_huge_or_nearly_alike_still_tell_rows_apart():
+    small = np.random.default_rng(0).integers(9, size=3000)
+    nearly = np.r_[small[:-1], (small[-1] + 1) % 9]
+    table = np.c_[small + (2**63 - 10), small, small, nearly, small[::-1] - 2**62]
+    number, example = group(table.T, len(table))
+    np.testing.assert_array_equal(table[example][number], table)
+    assert len(example) == len(np.unique(table, axis=0))
+
+
 @pytest.mark.parametrize("reads", list(Reads))
 @pytest.mark.parametrize("blocks", [(), ("block",)])
 def test_a_collapse_keeps_every_count(reads, blocks):
