@@ -1,5 +1,6 @@
 """Small logs and fits that many tests share, since compiling a model costs more than fitting it."""
 
+from contextlib import contextmanager
 from functools import cache
 
 import jax
@@ -24,12 +25,25 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("fitted"))
 
 
+@pytest.fixture(scope="session")
+def quickly():
+    """`with quickly():` is for logs so small that optimising the compiled code only costs time."""
+
+    @contextmanager
+    def unoptimised():
+        jax.config.update("jax_disable_most_optimizations", True)
+        try:
+            yield
+        finally:
+            jax.config.update("jax_disable_most_optimizations", False)
+
+    return unoptimised
+
+
 @pytest.fixture
-def quick_compilation():
-    """For tests on logs so small that optimising the compiled code would only cost time."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+def quick_compilation(quickly):
+    with quickly():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -18,10 +18,11 @@ def pbm(fitted):
 
 
 @pytest.fixture(scope="module")
-def shop(split):
+def shop(split, quickly):
     """A fit with a feature of the item and a curve for each device, and its log."""
     log = split("ads")[0]
-    return pc.PBM(features="price", examination_by="device").fit(log), log.to_frame()
+    with quickly():
+        return pc.PBM(features="price", examination_by="device").fit(log), log.to_frame()
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +103,7 @@ def test_an_unseen_pair_averages_over_the_logged_ranks(pbm, split):
     assert stated["mean"].item() == pytest.approx(pbm.ctr(pages_of([["new"]]))[0])
 
 
-def test_a_lists_own_effect_is_not_credited_to_an_item(split):
+def test_a_lists_own_effect_is_not_credited_to_an_item(split, quick_compilation):
     # With so wide a prior, a new list's effect would drown the gap between any two items.
     fit = pc.ClickModel(relevance=pc.terms.QueryList(1.5)).fit(split("position")[0])
     items = items_of(fit)

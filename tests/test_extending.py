@@ -173,7 +173,7 @@ def by_item(data):
         numpyro.sample("click", dist.Bernoulli(logits=logit), obs=data.click)
 
 
-def test_map_with_features_and_aggregated_rows():
+def test_map_with_features_and_aggregated_rows(quick_compilation):
     rng = np.random.default_rng(0)
     item, price, phone = rng.integers(30, size=300), rng.normal(50, 10, 300), rng.random(300) < 0.5
     ctr = expit(rng.normal(-1, 0.6, 30)[item] - 0.05 * (price - 50) + 0.5 * phone)

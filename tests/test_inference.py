@@ -66,7 +66,7 @@ def test_the_methods_agree(fitted, split):
     assert peak.examination()["lower"].isna().all()
 
 
-def test_nuts_samples_latent_pairs_as_svi_approximates_them():
+def test_nuts_samples_latent_pairs_as_svi_approximates_them(quick_compilation):
     log = pc.simulate.dbn(1500, queries=4, depth=3, spare=1, items=30).log
     svi, mcmc = pc.DBN().fit(log), pc.DBN().fit(log, "mcmc", chains=2, warmup=100, draws=200)
     ours, exact = svi.predict(log), mcmc.predict(log)
@@ -247,7 +247,7 @@ def test_fitting_leaves_jax_as_it_was(fitted):
     assert jax.config.jax_compilation_cache_dir is None
 
 
-def test_cheaper_forms_for_short_and_unclicked_pages_change_nothing(fitted, monkeypatch):
+def test_cheaper_forms_for_short_and_unclicked_pages_change_nothing(fitted, monkeypatch, quickly):
     posterior = fitted("frm", "frm").posterior
     design = Design.of(posterior.spec, posterior.counts)
     whole = pages.PageDensity(design)
@@ -256,7 +256,9 @@ def test_cheaper_forms_for_short_and_unclicked_pages_change_nothing(fitted, monk
     assert len(split._data.groups) == 3
     rng = np.random.default_rng(0)
     point, noise = rng.normal(0, 0.3, whole.layout.size + whole.free), rng.normal(size=whole.noise)
-    for ours, expected in zip(split(point, noise), whole(point, noise), strict=True):
+    with quickly():
+        cheaply = split(point, noise)
+    for ours, expected in zip(cheaply, whole(point, noise), strict=True):
         np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=0.01)
 
 

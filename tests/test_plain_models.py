@@ -26,6 +26,8 @@ from models import (
     ubm,
 )
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 MODELS = Path(__file__).parents[1] / "models"
 VISITS = 40_000
 PATTERNS = np.array(list(product([0, 1], repeat=3)))

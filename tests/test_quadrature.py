@@ -9,6 +9,8 @@ from pmclick.program.beta import log_moment
 from pmclick.program.quadrature import Counts, integrate
 from pmclick.program.story import Context
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 PAIRS, CELLS = 60, 4
 
 

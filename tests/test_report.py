@@ -42,12 +42,13 @@ def column(table, number):
 
 
 # One worker takes them all, since they share slow fixtures.
-pytestmark = pytest.mark.xdist_group("report")
+pytestmark = [pytest.mark.xdist_group("report"), pytest.mark.usefixtures("quick_compilation")]
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    return write_report(totals(), tmp_path_factory.mktemp("report") / "report.html")
+def report(tmp_path_factory, quickly):
+    with quickly():
+        return write_report(totals(), tmp_path_factory.mktemp("report") / "report.html")
 
 
 def test_the_report_finds_what_was_planted(report):

@@ -320,6 +320,7 @@ def test_minibatches_give_the_same_answer(split, fitted, monkeypatch, model):
 
 WORKER = """
 import signal, sys, jax, numpy as np, pmclick as pc
+jax.config.update("jax_disable_most_optimizations", True)
 signal.alarm(200)
 port, process, path = sys.argv[1:]
 address = f"127.0.0.1:{port}"

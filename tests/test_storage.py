@@ -221,17 +221,18 @@ def own_model(*terms):
 
 
 @pytest.fixture(scope="module")
-def personal(split):
+def personal(split, quickly):
     """A log with users and conversions, and a fit to it that has a term of our own."""
     frame, rng = split("ads")[0].to_frame().head(6000), np.random.default_rng(0)
     frame = frame.assign(
         user="person-" + (frame["page"].astype(int) % 40).astype("str"),
         conversion=frame["click"] * (rng.random(len(frame)) < 0.3),
     ).rename(columns={"price": ODD_NAME})
-    return frame, own_model(Bent(ODD_NAME)).fit(frame)
+    with quickly():
+        return frame, own_model(Bent(ODD_NAME)).fit(frame)
 
 
-def test_an_own_term_comes_from_the_model(personal, path):
+def test_an_own_term_comes_from_the_model(personal, path, quick_compilation):
     frame, fit = personal
     fit.save(path)
     identical(pc.load(path, own_model(Bent(ODD_NAME))).predict(frame), fit.predict(frame))
@@ -270,7 +271,7 @@ def test_another_model_is_refused(fitted, path):
         pc.load(path, pc.DBN())
 
 
-def test_a_slim_fit_has_no_trace_of_users(personal, path):
+def test_a_slim_fit_has_no_trace_of_users(personal, path, quick_compilation):
     (frame, fit), model = personal, own_model(Bent(ODD_NAME))
     traces = [b"person-", *(h.tobytes() for h in np.unique(hash_labels(frame["user"])))]
 

@@ -12,6 +12,8 @@ from pmclick.terms.frequent import Frequent, FrequentOthers
 from pmclick.terms.rows import Rows
 from pmclick.terms.similarity import summed_similarity
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def test_vectors_go_to_labels_by_their_showings_and_not_by_their_clicks():
     shown, clicks = [100, 20, 19, 40], [8, 0, 12, 0]
@@ -161,7 +163,7 @@ def test_a_query_keeps_its_own_run_lengths_only_if_they_persist():
     assert RunLength.of(pc.ClickLog(bursty(False))).pooling > 50
 
 
-def test_bursts_do_not_pass_for_dull_queries(tmp_path, quick_compilation):
+def test_bursts_do_not_pass_for_dull_queries(tmp_path):
     frame = bursty(False)
     pc.fit(frame).save(tmp_path / "fit.nc")
     fit = pc.load(tmp_path / "fit.nc")

@@ -27,10 +27,9 @@ def hash_labels(values: pd.Series | np.ndarray) -> np.ndarray:
 
 def _hashed(values: pd.Series | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     array = getattr(values, "array", values)
-    if isinstance(array, np.ndarray) and array.dtype == np.int32 and array.size:
-        # Positions and depths need no factorizing.
-        if 0 <= array.min() <= array.max() <= MAX_POSITION:
-            return _position_hashes(), array
+    like_positions = isinstance(array, np.ndarray) and array.dtype == np.int32 and array.size
+    if like_positions and 0 <= array.min() <= array.max() <= MAX_POSITION:
+        return _position_hashes(), array
     if isinstance(array, pd.Categorical) and len(array.categories) <= len(array):
         codes, labels = array.codes, array.categories
     else:
