@@ -1,5 +1,6 @@
 """Small logs and fits that many tests share, since compiling a model costs more than fitting it."""
 
+import gc
 from contextlib import contextmanager
 from functools import cache
 
@@ -7,6 +8,9 @@ import jax
 import pytest
 
 import pmclick as pc
+
+# Tracing makes so many objects that collecting at the usual rate takes a twentieth of the time.
+gc.set_threshold(200_000)
 
 SIMULATIONS = {
     "position": lambda: pc.simulate.position(6000, queries=150, depth=4, spare=3, items=600),

@@ -1,5 +1,6 @@
 """Running a command: its exit status, and one line for whatever goes wrong."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,7 +15,9 @@ from pmclick.cli.messages import say, with_flags
 def main() -> None:
     """Run the process's command line, and exit."""
     stop_on_signals()
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # or Python would search all of JAX's objects for garbage as it exits
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:
