@@ -184,5 +184,6 @@ class OrderedClicks(PageClicks):
 
     def unclicked_log_prob(self, weight: Array) -> Array:
         # With no click to stop at, the order does not matter.
-        mass = 1 - self.gate + self.gate * reduce(jnp.multiply, (1 - self.r).T)
+        skipped = jax.lax.optimization_barrier((1 - self.r).T)
+        mass = 1 - self.gate + self.gate * reduce(jnp.multiply, skipped)
         return weight[:, 0] * jnp.log(jnp.maximum(mass, TINY))

@@ -97,7 +97,9 @@ class FRM(ByAppeal):
         log_r, most = _log_relevance(slots), max(self.slots, 2)
         c = self.probability(scope, "c", 2.0, 1.2)
         t = scope.sample("t", dist.Beta(1.2, 1.5))
-        gate = jnp.minimum((c * jnp.exp(t * log_r) * slots.shown).sum(axis=-1) / most, 1)
+        # XLA vectorises along the last axis, which should be that of the pages.
+        drawn_in = jnp.transpose(c) * jnp.exp(t * log_r.T) * slots.shown.T
+        gate = jnp.minimum(drawn_in.sum(axis=0) / most, 1)
         w = scope.sample("w", dist.LogNormal(-0.5 * np.log(np.arange(2, most + 1)), 0.7))
         place = jnp.minimum(scope.value(POSITION), most).astype(int) - 1
         log_appeal = jnp.log(jnp.append(1.0, w))[place] + log_r
