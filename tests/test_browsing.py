@@ -171,9 +171,15 @@ def test_a_child_with_its_own_transitions_does_not_inherit_the_degrees():
         def transitions(self, scope, slots):
             return Transitions(1 - slots.latents["satisfaction"], 0.5)
 
+    class Tiring:
+        transitions = Tired.transitions
+
+    class Mixed(Tiring, browsing.DBN):
+        pass
+
     class Renamed(browsing.DBN):
         pass
 
     unclicked = "satisfaction", np.ones(1), np.zeros(1)
-    assert Tired().degree(*unclicked) == np.inf
+    assert Tired().degree(*unclicked) == Mixed().degree(*unclicked) == np.inf
     assert Renamed().degree(*unclicked) == 0

@@ -100,9 +100,11 @@ class Browsing(Part):
     # The names of the browsing's own probabilities for each pair, each with a pooled Beta prior.
     pair_latents: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         # A parent's degrees need not hold for a child that tells the story in another way.
-        if {"clicks", "transitions", "click_range"} & set(vars(cls)) and "degree" not in vars(cls):
+        names = {"clicks", "transitions", "click_range", "degree"}
+        if "degree" not in next(vars(base) for base in cls.__mro__ if names & set(vars(base))):
             cls.degree = Browsing.degree  # type: ignore[method-assign]
 
     @property

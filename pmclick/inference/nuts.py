@@ -67,13 +67,14 @@ class _Whitening(NamedTuple):
         return point.at[self.responders].add(self.loadings @ shared)
 
 
+def _whitened(potential: Any, whitening: _Whitening, arguments: Any) -> Any:
+    return lambda w: potential(arguments, whitening.point(w))
+
+
 def _kernels(
     potential: Any, tuning: _Tuning, w: Array, key: Array, model: tuple
 ) -> tuple[HMCState, Any]:
-    def potential_for(whitening: _Whitening, arguments: Any) -> Any:
-        return lambda w: potential(arguments, whitening.point(w))
-
-    start, step = hmc(potential_fn_gen=potential_for, algo="NUTS")
+    start, step = hmc(potential_fn_gen=partial(_whitened, potential), algo="NUTS")
     state = start(
         w,
         tuning.warmup,
@@ -100,7 +101,7 @@ def _advance(
     step = _kernels(potential, tuning, state.z, state.rng_key, model)[1]
     energy, slope = jax.lax.cond(
         state.i == 0,
-        jax.value_and_grad(lambda w: potential(model[1], model[0].point(w))),
+        jax.value_and_grad(_whitened(potential, *model)),
         lambda w: (state.potential_energy, state.z_grad),
         state.z,
     )

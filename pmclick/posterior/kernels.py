@@ -121,22 +121,25 @@ class Known(NamedTuple):
 
 
 @_kernel
-def latents(spec: Spec, pairs: Drawn, number: Array, *more: Any) -> dict[str, Array]:
+def latents(
+    spec: Spec, pairs: Drawn, number: Array, known: dict[str, Known], usual: story.Context
+) -> dict[str, Array]:
     """Do as `_latents` does, a few pairs at a time. Padding repeats a `number`, and is skipped."""
+    assert len(number) % _PAIRS_IN_STEP == 0
 
     def step(turn: Array, results: dict[str, Array]) -> dict[str, Array]:
         first = turn * _PAIRS_IN_STEP
-        tables, numbers, known, usual = jax.tree.map(
+        tables, numbers, *rest = jax.tree.map(
             lambda array: jax.lax.dynamic_slice_in_dim(array, first, _PAIRS_IN_STEP),
-            (pairs.tables, pairs.numbers, *more),
+            (pairs.tables, pairs.numbers, known, usual),
         )
-        drawn = _latents(spec, Drawn(pairs.shared, tables, numbers), known, usual)
+        drawn = _latents(spec, Drawn(pairs.shared, tables, numbers), *rest)
         return {
             n: jax.lax.dynamic_update_slice_in_dim(results[n], u, first, 0)
             for n, u in drawn.items()
         }
 
-    blank = {name: jnp.zeros_like(known.noise[0]) for name, known in more[0].items()}
+    blank = {name: jnp.zeros_like(each.noise[0]) for name, each in known.items()}
     return jax.lax.fori_loop(0, (number[-1] - number[0]) // _PAIRS_IN_STEP + 1, step, blank)
 
 

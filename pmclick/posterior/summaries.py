@@ -91,7 +91,7 @@ def examination_draws(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
         else:
             labels = posterior.grid.assign(position=posterior.grid.get("position", 1))[keys]
             one_batch = lambda sample: sample.curve  # noqa: E731
-        draws = Sample.joined(posterior, in_threads(one_batch, Sample.every(posterior)))
+        draws = Sample.joined(posterior, map(one_batch, Sample.every(posterior)))
         order = [name for name in keys if name not in ("position", "last_click")]
         labels = _sorted(labels.assign(row=range(len(labels))), [*order, "position", "last_click"])
         posterior.examination = labels[keys], draws[labels["row"]]

@@ -92,7 +92,7 @@ class Rows:
         return self._derived[name]
 
     @cached_property
-    def _derived(self) -> dict[str, np.ndarray]:
+    def _derived(self) -> dict[Hashable, np.ndarray]:
         return {}
 
     def _stored(self, name: str) -> Column:
@@ -111,18 +111,14 @@ class Rows:
 
     def joint_hashes(self, names: tuple[str, ...]) -> np.ndarray:
         """Hash several columns together. A row that lacks a label in any of them has none."""
-        if names not in self._joint:
+        if names not in self._derived:
             parts = [self.hashes(name) for name in names]
             joint = mix(np.zeros(self.at.shape, np.uint8), *parts)
             for part in parts:
                 if not part.all():
                     joint = np.where(part == MISSING, MISSING, joint)
-            self._joint[names] = joint
-        return self._joint[names]
-
-    @cached_property
-    def _joint(self) -> dict[tuple[str, ...], np.ndarray]:
-        return {}
+            self._derived[names] = joint
+        return self._derived[names]
 
     def remember[T](self, name: Hashable, compute: Callable[[], T]) -> T:
         """Work something out for the whole log, once for all selections of its rows."""
