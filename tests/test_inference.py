@@ -14,6 +14,7 @@ from pmclick.inference import steps
 from pmclick.logs.merge import concatenate
 from pmclick.posterior.training import summarise
 from pmclick.program import pages
+from pmclick.program.blocks import deal
 from pmclick.program.cells import CellDensity
 from pmclick.program.design import Design
 from pmclick.program.tallies import tallied
@@ -93,6 +94,25 @@ def test_aggregating_reordering_and_the_seed_change_nothing(fitted, split):
     summed = frame.groupby(["query", "item", "position"], observed=True)["click"]
     for same in summed.agg(click="sum", impressions="size").reset_index(), frame[::-1]:
         pd.testing.assert_frame_equal(pc.PBM().fit(same).predict(test), expected, atol=1e-3)
+
+
+def test_the_order_of_the_rows_does_not_change_the_draws_of_effects(fitted, split):
+    train, test = split("ads")
+    expected = fitted("cmma", "ads").predict(test)
+    gaps = pc.CMMA().fit(train.to_frame()[::-1]).ctr(test) - expected["ctr"]
+    assert (abs(gaps) / expected["sd"]).mean() < 0.02
+
+
+@pytest.mark.parametrize("blocks", [1, 3, 7])
+def test_blocks_are_even_and_keep_queries_together(blocks):
+    rng = np.random.default_rng(blocks)
+    sizes, query = rng.geometric(0.3, 500), rng.integers(40, size=500)
+    hands = [hand[hand >= 0] for hand in deal(sizes, query, blocks)[:blocks]]
+    dealt = np.concatenate(hands)
+    assert sorted(dealt) == list(range(500))
+    assert np.ptp([len(hand) for hand in hands]) <= 1
+    assert np.ptp([sizes[hand].sum() for hand in hands]) <= sizes.max()
+    assert pd.Series(query[dealt]).groupby(sizes[dealt]).is_monotonic_increasing.all()
 
 
 def test_weights_undo_the_thinning_of_skips(fitted, split):

@@ -31,22 +31,22 @@ def warm_start(guide: Guide, density: Density, earlier: Posterior, familiar: flo
             guide.mean[span] = earlier.centre[name]
             continue
         old = _matching(earlier.states[site.input.name], density.design.states[site.input.name])
-        seen = np.flatnonzero(old >= 0)
+        seen, old = density.coder.rows(site)[old >= 0], old[old >= 0]
         if name in earlier.tables:
             mean, sd, follows = earlier.tables[name]
             if follows is not None:
-                loadings[span].reshape(*shape, -1)[seen] = follows[old[seen]]
+                loadings[span].reshape(*shape, -1)[seen] = follows[old]
         else:
             mean, sd = earlier.draws[name][..., -1], earlier.draws[name].std(axis=-1)
         if density.layout.is_straightened(name):
             mean = stretch(mean)
-        guide.mean[span].reshape(shape)[seen] = mean[old[seen]]
+        guide.mean[span].reshape(shape)[seen] = mean[old]
         if span.start >= density.shared:
             spread = guide.sd[span].reshape(shape)
             spread[:] = 0.9
-            spread[seen] = np.where(sd > 0, sd, 0.1)[old[seen]]
+            spread[seen] = np.where(sd > 0, sd, 0.1)[old]
         else:
-            keeps_spread &= len(seen) == len(old) and name not in earlier.tables
+            keeps_spread &= len(seen) == shape[0] and name not in earlier.tables
 
     if earlier.free is not None and isinstance(density, PageDensity):
         old = _matching(earlier.pairs, density.design.pairs)

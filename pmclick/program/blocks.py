@@ -49,15 +49,20 @@ def block_count(size: int, fits_in_cache: int) -> int:
     return -(-size // (fits_in_cache * (1 if jax.default_backend() == "cpu" else 256)))
 
 
-def deal(sizes: np.ndarray, blocks: int) -> np.ndarray:
-    """Deal things out, largest first and back and forth. Return each block's, padded with -1."""
-    rounds = -(-len(sizes) // blocks)
-    hands: np.ndarray = np.full(rounds * blocks, -1)
-    hands[: len(sizes)] = np.argsort(-sizes, kind="stable")
-    hands = hands.reshape(rounds, blocks)
-    hands[1::2] = hands[1::2, ::-1]
+def deal(sizes: np.ndarray, query: np.ndarray, blocks: int) -> np.ndarray:
+    """Deal things out, largest first and back and forth. Return each block's, padded with -1.
+
+    Of those with one size, a block gets neighbours by `query`, which look up the same memory.
+    """
+    order, rounds = np.lexsort([query, -sizes]), -(-len(sizes) // blocks)
+    rank = np.arange(rounds * blocks).reshape(rounds, blocks)
+    rank[1::2] = rank[1::2, ::-1]
+    rank = rank.T.ravel()
+    seats = np.flatnonzero(rank < len(sizes))
+    size_of_seat, hands = sizes[order][rank[seats]], np.full(len(rank), -1)
+    hands[seats[np.argsort(-size_of_seat, kind="stable")]] = order
     padding = (0, size_class(blocks, 1) - blocks), (0, size_class(rounds) - rounds)
-    return np.pad(hands.T, padding, constant_values=-1)
+    return np.pad(hands.reshape(blocks, rounds), padding, constant_values=-1)
 
 
 def sum_blocks(

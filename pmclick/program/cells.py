@@ -11,7 +11,7 @@ from pmclick.program import story
 from pmclick.program.blocks import Arrays, Blocks, block_count, deal
 from pmclick.program.density import FLOAT32_IMPRESSIONS, Data, Density, Stage, first_stage, scope
 from pmclick.program.design import only
-from pmclick.program.layout import Layout, size_class
+from pmclick.program.layout import Layout, earliest, size_class
 from pmclick.program.quadrature import Counts, integrate
 from pmclick.program.spec import RELEVANCE, Spec
 from pmclick.terms.inputs import identity, take
@@ -71,13 +71,15 @@ class CellDensity(Density):
 
         counted = mix(context[cell], shown.view(np.uint64), clicks.view(np.uint64))
         signature = [np.add.reduceat(counted, starts), *identity(design.pair_values)]
-        self._kind, pair = group(signature, len(sizes))
+        kind, pair = group(signature, len(sizes))
         width = _width(sizes[pair])
         lanes = -(-sizes // width)
         total = lanes[pair].sum()
         count = max(1, min(block_count(total, _LANES_IN_BLOCK[width]), total // lanes.max()))
-        self._hands = hands = deal(lanes[pair], count)
+        hands = deal(lanes[pair], design.queries[pair], count)
         real, pair = hands >= 0, pair[hands]
+        # Where each pair, or the one that stands for it, lies among all the blocks' pairs.
+        self._turn = np.flatnonzero(real)[np.argsort(hands[real])][kind]
 
         lengths = lanes[pair] * real
         taken = lengths.sum(axis=1, keepdims=True)
@@ -92,11 +94,12 @@ class CellDensity(Density):
         filled, chosen = chosen < end[:, None], chosen.clip(max=len(cell) - 1)
         counts = Counts(owner, clicks[chosen] * filled, (shown - clicks).clip(0)[chosen] * filled)
 
-        pairs = self.coder(design.pair_values, tables.pairs).take(pair)
-        rows = self.coder(take(row_values, examples), tables.rows).take(context[cell][chosen])
+        pairs = self.coder(design.pair_values, tables.pairs, self._turn).take(pair)
+        turn = earliest(context, self._turn[design.pair], len(examples))
+        rows = self.coder(take(row_values, examples), tables.rows, turn).take(context[cell][chosen])
         codes = rows.codes | {f"pair {name}": codes for name, codes in pairs.codes.items()}
         codes["@curve"] = design.slot[cell].astype(np.int32)[chosen]
-        copies = np.bincount(self._kind)[hands] * real.astype(float)
+        copies = np.bincount(kind)[hands] * real.astype(float)
         blocks = Blocks(
             np.int32(count), codes, CellBlock(copies, pairs.numbers, rows.numbers, counts)
         )
@@ -107,9 +110,7 @@ class CellDensity(Density):
 
     def moments(self, point: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return log(α/β) and α + β of the Beta that matches each pair's posterior at a point."""
-        real = self._hands >= 0
-        place = np.flatnonzero(real)[np.argsort(self._hands[real])][self._kind]
-        return tuple(np.ravel(note)[place] for note in self.run(point, np.zeros(0)).notes[1])
+        return tuple(np.ravel(note)[self._turn] for note in self.run(point, np.zeros(0)).notes[1])
 
 
 def _width(sizes: np.ndarray) -> int:

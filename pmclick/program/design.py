@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pmclick.logs import ClickLog, LogError
-from pmclick.logs.collapse import group
+from pmclick.logs.collapse import codes, group
 from pmclick.program.spec import Spec
 from pmclick.terms.inputs import Input, Values, find, identity, take
 from pmclick.terms.rows import Rows
@@ -84,6 +84,13 @@ class Design:
         pair_values = take(only(values, spec.within.inputs), group([pair], len(pair))[1])
         grid = _grid(spec, cells, only(values, spec.browsing.ratio_inputs))
         return cls(spec, states, rows, cell, cells, values, pair, pairs, pair_values, *grid)
+
+    @cached_property
+    def queries(self) -> np.ndarray:
+        """For each pair, a number for its query that does not depend on the order of the rows."""
+        if "query" not in self.pairs:
+            return np.arange(len(self.pairs))
+        return pd.factorize(codes(self.pairs["query"]))[0]
 
     @cached_property
     def contexts(self) -> tuple[np.ndarray, np.ndarray]:

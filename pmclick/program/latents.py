@@ -115,12 +115,14 @@ def exact(layout: Layout, point: Array, free: Array, data: Data) -> tuple[Stage,
 exact_logits = compiled(lambda *arguments: exact(*arguments)[1], static_argnums=0)
 
 
-def place_sites(wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, ...]]:
+def place_sites(wanted: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple]:
     """Return each draw's place among the sites or -1, its place in its run, and `Pairs.runs`.
 
-    A draw that is not wanted reads its run's first site, to no effect.
+    Each run has its pairs in `order`. One that is not wanted reads the first, to no effect.
     """
-    within_run = (wanted.cumsum(axis=1, dtype=np.int32) - 1) * wanted
+    within_run = np.empty(wanted.shape, np.int32)
+    within_run[:, order] = wanted[:, order].cumsum(axis=1) - 1
+    within_run *= wanted
     sizes = [size_class(max(n, min(wanted.shape[1], _FEW_SITES))) for n in wanted.sum(axis=1)]
     site = np.where(wanted, within_run + (np.cumsum(sizes) - sizes)[:, None], -1)
     return site, within_run, tuple(np.zeros((size, 0)) for size in sizes)

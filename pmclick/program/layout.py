@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -156,25 +156,43 @@ class Coder:
     def __init__(self, layout: Layout, states: States) -> None:
         self.layout, self.states = layout, states
         self.bags: dict[str, Members] = {}
+        self._rows: dict[str, np.ndarray] = {}
 
-    def __call__(self, values: Encoded, tables: tuple[Site, ...]) -> Coded:
+    def __call__(self, values: Encoded, tables: tuple[Site, ...], turn: Any = None) -> Coded:
+        """Encode some rows. Given the `turn` of each, lay out a local table in its order of use.
+
+        Look-ups at random would miss the cache, and take up to half of a gradient's time.
+        """
         labelled = {source.name for source in self.layout.spec.inputs if source.labelled}
         numbers = {name: np.asarray(v) for name, v in values.items() if name not in labelled}
-        return Coded(numbers, {site.name: self._codes(site, values) for site in tables})
+        return Coded(numbers, {site.name: self._codes(site, values, turn) for site in tables})
 
-    def _codes(self, site: Site, values: Encoded) -> np.ndarray:
+    def rows(self, site: Site) -> np.ndarray:
+        """Return the row of each level in its table, which is fixed from then on."""
+        assert site.input is not None
+        return self._rows.setdefault(site.name, np.arange(len(self.states[site.input.name])))
+
+    def _codes(self, site: Site, values: Encoded, turn: Any) -> np.ndarray:
         assert site.input is not None
         known, labels = self.states[site.input.name]["hash"].to_numpy(), values[site.input.name]
         nothing = self.layout.places[site.name].shape[0]
+        turn = turn if site.name in dict(self.layout.local_tables) else None
 
-        def rows(hashes: np.ndarray) -> np.ndarray:
-            level = find(known, hashes)
-            return np.where(level < 0, nothing, level).astype(np.int32)
+        def rows(level: np.ndarray, turn: Any = None) -> np.ndarray:
+            if turn is not None and site.name not in self._rows:
+                self._rows[site.name] = _ranks(earliest(level, turn, len(known)))
+            return np.append(self.rows(site), nothing).astype(np.int32)[level]
 
         if not isinstance(labels, Bags):
-            return rows(labels)
-        entries = labels.members.tocoo()
-        member = rows(labels.labels)[entries.col]
+            return rows(find(known, labels), turn)
+        members, place = labels.members, labels.bag
+        if turn is not None:
+            turn = earliest(place, turn, members.shape[0])
+            order = np.argsort(turn, kind="stable")
+            members, place, turn = members[order], np.argsort(order)[place], turn[order]
+        entries = members.tocoo()
+        level = find(known, labels.labels)[entries.col]
+        member = rows(level, None if turn is None else turn[entries.row])
         some = np.flatnonzero(member != nothing)
         # Bags with no known member share the row of zeros, so that the table stays in cache.
         filled, owner = np.unique(entries.row[some], return_inverse=True)
@@ -185,8 +203,21 @@ class Coder:
             np.pad(entries.data[some], padding),
             np.zeros(bags, bool),
         )
-        bag = nothing + 1 + find(filled, labels.bag).astype(np.int32)
-        return np.stack([bag, rows(labels.without)], axis=-1)
+        bag = nothing + 1 + find(filled, place).astype(np.int32)
+        return np.stack([bag, rows(find(known, labels.without))], axis=-1)
+
+
+def earliest(level: np.ndarray, turn: np.ndarray, levels: int) -> np.ndarray:
+    """Return the first turn at which each level is used. A level of -1 is none."""
+    first = np.full(levels + 1, turn.max(initial=0))
+    np.minimum.at(first, level, turn)
+    return first[:-1]
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    ranks = np.empty(len(values), np.intp)
+    ranks[np.argsort(values, kind="stable")] = np.arange(len(values))
+    return ranks
 
 
 def extended(table: Array, members: Members | None) -> Array:

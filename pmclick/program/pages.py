@@ -51,17 +51,18 @@ class PageDensity(Density):
         design, tables = self.design, story.sites(self.spec)
         coded = self.coder(only(design.values, self.spec.row_inputs), tables.rows)
         coded.codes["@curve"] = design.slot.astype(np.int32)
-        degrees = self._degrees()
-        self.site, within_run, runs = place_sites(degrees > 0)
+        degrees, order = self._degrees(), np.argsort(design.queries, kind="stable")
+        self.site, within_run, runs = place_sites(degrees > 0, order)
         for name, places in zip(self.spec.latents, within_run, strict=True):
             coded.codes[f"@{name}"] = places[design.pair]
         every = tallied(design, merge=tables.chained)
         starts, cell, tally, _ = every
         groups, heaviest, showings = [], 0.0, tally.showings
+        query = design.queries[design.pair[cell[starts[:-1]]]]
         for lists, unclicked in _groups(every, self.spec.browsing.competing):
             depth = int(np.diff(starts)[lists].max())
             count = block_count(len(lists) * depth, _SLOTS_IN_BLOCK)
-            hands = deal(showings[starts[lists]], count)
+            hands = deal(showings[starts[lists]], query[lists], count)
             at, shown = slots_of(starts, lists[hands], depth)
             at, shown = (np.ascontiguousarray(array.swapaxes(1, 2)) for array in (at, shown))
             real = shown & (hands >= 0)[:, None]
@@ -75,7 +76,7 @@ class PageDensity(Density):
             groups.append(Blocks(np.int32(count), codes, block))
             heaviest = max(heaviest, weight.sum(axis=(1, 2)).max())
 
-        each_pair = self._pairs(every, degrees, runs)
+        each_pair = self._pairs(every, degrees, order, runs)
         self.free, self.noise = each_pair.guess.size, 2 * each_pair.guess.size
         data = Data(self.grid, self.coder.bags, tuple(groups), each_pair)
         return data, max(int(blocks.count) for blocks in groups), heaviest > FLOAT32_IMPRESSIONS
@@ -88,13 +89,13 @@ class PageDensity(Density):
             degrees[0] = np.inf
         return degrees
 
-    def _pairs(self, lists: Tallied, degrees: np.ndarray, runs: tuple) -> Pairs:
+    def _pairs(self, lists: Tallied, degrees: np.ndarray, order: np.ndarray, runs: tuple) -> Pairs:
         design, size, has_site = self.design, sum(map(len, runs)), self.site >= 0
         guess, once = np.zeros((2, size)), np.zeros(size, bool)
         guess[:, self.site[has_site]] = self._guess(lists)[:, has_site]
         once[self.site[has_site]] = degrees[has_site] <= 1
-        padded = np.arange(len(runs[0])).clip(max=len(design.pairs) - 1)
-        coded = self.coder(design.pair_values, story.sites(self.spec).pairs)
+        padded = np.pad(order, (0, len(runs[0]) - len(order)), "edge")
+        coded = self.coder(design.pair_values, story.sites(self.spec).pairs, self.site[0])
         return Pairs(coded.take(padded), guess, once, runs)
 
     def by_pair(self, values: np.ndarray) -> np.ndarray:
