@@ -337,15 +337,22 @@ def test_compiled_steps_reach_the_same_fit_as_numpy(fitted, split, monkeypatch):
     assert 0 < (abs(found - expected["ctr"]) / expected["sd"]).mean() < 0.1
 
 
-def test_a_log_of_many_equal_pairs_is_integrated_in_float64():
-    def is_wide(pairs):
-        frame = pd.DataFrame({"item": range(pairs), "position": 1, "click": np.arange(pairs) % 2})
-        log = pc.ClickLog(frame)
-        spec = pc.ItemCTR().bind(log)
-        return CellDensity(Design.of(spec, summarise(spec, log).counts)).wide
+def is_wide(**columns):
+    frame = pd.DataFrame(columns)
+    log = pc.ClickLog(frame.assign(item=frame.index, position=1))
+    spec = pc.ItemCTR().bind(log)
+    return CellDensity(Design.of(spec, summarise(spec, log).counts)).wide
 
-    assert is_wide(20_000)
-    assert not is_wide(2000)
+
+def test_a_log_of_many_equal_pairs_is_integrated_in_float64():
+    assert is_wide(click=np.arange(20_000) % 2)
+    assert not is_wide(click=np.arange(2000) % 2)
+
+
+def test_a_common_query_is_spread_over_blocks_so_that_float32_serves():
+    shown, clicks = np.tril_indices(130, -1)
+    shown[:60] = 15_000 + np.arange(60)
+    assert not is_wide(query=np.arange(len(shown)) // 60, impressions=shown, click=clicks)
 
 
 def test_pairs_that_were_shown_once_say_nothing_of_the_concentration(quick_compilation):

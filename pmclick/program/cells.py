@@ -76,7 +76,10 @@ class CellDensity(Density):
         lanes = -(-sizes // width)
         total = lanes[pair].sum()
         count = max(1, min(block_count(total, _LANES_IN_BLOCK[width]), total // lanes.max()))
-        hands = deal(lanes[pair], design.queries[pair], count)
+        load = np.bincount(kind, design.pairs["impressions"])
+        # The load's power of two breaks ties, or one block would get all of a common query.
+        bulk = lanes[pair] + np.frexp(load)[1].clip(0, 63) / 64
+        hands = deal(bulk, design.queries[pair], count)
         real, pair = hands >= 0, pair[hands]
         # Where each pair, or the one that stands for it, lies among all the blocks' pairs.
         self._turn = np.flatnonzero(real)[np.argsort(hands[real])][kind]
@@ -103,7 +106,7 @@ class CellDensity(Density):
         blocks = Blocks(
             np.int32(count), codes, CellBlock(copies, pairs.numbers, rows.numbers, counts)
         )
-        heaviest = (design.pairs["impressions"].to_numpy()[pair] * copies).sum(axis=1).max()
+        heaviest = (load[hands] * real).sum(axis=1).max()
         most = _FLOAT32_SHIFTED if self.local and self.spec.shifts.terms else FLOAT32_IMPRESSIONS
         wide = bool(heaviest > most or copies.max() > _FLOAT32_COPIES)
         return Data(self.grid, self.coder.bags, (blocks,)), int(count), wide
