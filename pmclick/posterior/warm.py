@@ -31,22 +31,23 @@ def warm_start(guide: Guide, density: Density, earlier: Posterior, familiar: flo
             guide.mean[span] = earlier.centre[name]
             continue
         old = _matching(earlier.states[site.input.name], density.design.states[site.input.name])
-        seen, old = density.coder.rows(site)[old >= 0], old[old >= 0]
+        seen = np.flatnonzero(old >= 0)
+        rows = density.coder.rows(site)[seen]
         if name in earlier.tables:
             mean, sd, follows = earlier.tables[name]
             if follows is not None:
-                loadings[span].reshape(*shape, -1)[seen] = follows[old]
+                loadings[span].reshape(*shape, -1)[rows] = follows[old[seen]]
         else:
             mean, sd = earlier.draws[name][..., -1], earlier.draws[name].std(axis=-1)
         if density.layout.is_straightened(name):
             mean = stretch(mean)
-        guide.mean[span].reshape(shape)[seen] = mean[old]
+        guide.mean[span].reshape(shape)[rows] = mean[old[seen]]
         if span.start >= density.shared:
             spread = guide.sd[span].reshape(shape)
             spread[:] = 0.9
-            spread[seen] = np.where(sd > 0, sd, 0.1)[old]
+            spread[rows] = np.where(sd > 0, sd, 0.1)[old[seen]]
         else:
-            keeps_spread &= len(seen) == shape[0] and name not in earlier.tables
+            keeps_spread &= len(seen) == len(old) and name not in earlier.tables
 
     if earlier.free is not None and isinstance(density, PageDensity):
         old = _matching(earlier.pairs, density.design.pairs)

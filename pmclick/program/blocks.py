@@ -55,12 +55,12 @@ def deal(sizes: np.ndarray, query: np.ndarray, blocks: int) -> np.ndarray:
     Of those with one size, a block gets neighbours by `query`, which look up the same memory.
     """
     order, rounds = np.lexsort([query, -sizes]), -(-len(sizes) // blocks)
-    rank = np.arange(rounds * blocks).reshape(rounds, blocks)
-    rank[1::2] = rank[1::2, ::-1]
-    rank = rank.T.ravel()
+    by_round = np.arange(rounds * blocks).reshape(rounds, blocks)
+    by_round[1::2] = by_round[1::2, ::-1]
+    rank = by_round.T.ravel()
     seats = np.flatnonzero(rank < len(sizes))
-    size_of_seat, hands = sizes[order][rank[seats]], np.full(len(rank), -1)
-    hands[seats[np.argsort(-size_of_seat, kind="stable")]] = order
+    size_of_seat, hands = sizes[order].take(rank[seats]), np.full(len(rank), -1)
+    hands[seats.take(np.argsort(-size_of_seat, kind="stable"))] = order
     padding = (0, size_class(blocks, 1) - blocks), (0, size_class(rounds) - rounds)
     return np.pad(hands.reshape(blocks, rounds), padding, constant_values=-1)
 

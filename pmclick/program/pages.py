@@ -58,7 +58,7 @@ class PageDensity(Density):
         every = tallied(design, merge=tables.chained)
         starts, cell, tally, _ = every
         groups, heaviest, showings = [], 0.0, tally.showings
-        query = design.queries[design.pair[cell[starts[:-1]]]]
+        query = design.queries.take(design.pair.take(cell.take(starts[:-1])))
         for lists, unclicked in _groups(every, self.spec.browsing.competing):
             depth = int(np.diff(starts)[lists].max())
             count = block_count(len(lists) * depth, _SLOTS_IN_BLOCK)
