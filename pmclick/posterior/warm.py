@@ -32,20 +32,20 @@ def warm_start(guide: Guide, density: Density, earlier: Posterior, familiar: flo
             continue
         old = _matching(earlier.states[site.input.name], density.design.states[site.input.name])
         seen = np.flatnonzero(old >= 0)
-        rows = density.coder.rows(site)[seen]
+        rows, before = density.coder.rows(site).take(seen), old.take(seen)
         if name in earlier.tables:
             mean, sd, follows = earlier.tables[name]
             if follows is not None:
-                loadings[span].reshape(*shape, -1)[rows] = follows[old[seen]]
+                loadings[span].reshape(*shape, -1)[rows] = follows[before]
         else:
             mean, sd = earlier.draws[name][..., -1], earlier.draws[name].std(axis=-1)
         if density.layout.is_straightened(name):
             mean = stretch(mean)
-        guide.mean[span].reshape(shape)[rows] = mean[old[seen]]
+        guide.mean[span].reshape(shape)[rows] = mean[before]
         if span.start >= density.shared:
             spread = guide.sd[span].reshape(shape)
             spread[:] = 0.9
-            spread[rows] = np.where(sd > 0, sd, 0.1)[old[seen]]
+            spread[rows] = np.where(sd > 0, sd, 0.1)[before]
         else:
             keeps_spread &= len(seen) == len(old) and name not in earlier.tables
 
