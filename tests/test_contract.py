@@ -167,7 +167,7 @@ def program_sites(name, density, point, **latents):
     values = density.layout.unpack(point[: density.layout.size])[0]
     for site, _, _ in density.layout.places.values():
         if site.input is not None:
-            values[site.name] = values[site.name][density.coder.rows(site)]
+            values[site.name] = values[site.name][density.coder.rows[site.name]]
     run = handlers.substitute(CASES[name]().program, values | latents)
     return handlers.trace(run).get_trace(case(name)[1])
 

@@ -258,6 +258,13 @@ def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return result
 
 
+def inverted(order: np.ndarray) -> np.ndarray:
+    """Return each number's place in a permutation."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
+
+
 def codes(column: pd.Series | Column) -> np.ndarray:
     """Return numbers that are equal where the column's values are."""
     array = column_of(column) if isinstance(column, pd.Series) else column

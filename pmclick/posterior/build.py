@@ -114,9 +114,9 @@ _constrained = kept(_unpack, static=1)
 
 def _table(density: Density, name: str, values: np.ndarray) -> np.ndarray:
     """Cut a table's part out of an array whose first axis runs along the layout."""
-    site, span, shape = density.layout.places[name]
-    table = values[span].reshape(shape + values.shape[1:])[density.coder.rows(site)]
-    return np.ascontiguousarray(table, np.float32)
+    _, span, shape = density.layout.places[name]
+    table = values[span].reshape(shape + values.shape[1:])
+    return np.ascontiguousarray(table[density.coder.rows[name]], np.float32)
 
 
 def _site_draws(density: Density, points: np.ndarray) -> dict[str, np.ndarray]:

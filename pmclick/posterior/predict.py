@@ -8,7 +8,14 @@ import numpy as np
 
 from pmclick.browsing.position import with_odds
 from pmclick.logs import ClickLog
-from pmclick.logs.collapse import Reads, distinct, group, impressions, require_single_showings
+from pmclick.logs.collapse import (
+    Reads,
+    distinct,
+    group,
+    impressions,
+    inverted,
+    require_single_showings,
+)
 from pmclick.posterior import kernels
 from pmclick.posterior.record import Posterior
 from pmclick.posterior.sample import Sample
@@ -112,9 +119,7 @@ def _cells(sample: Sample, rows: Rows, reduce: Reduce, what: str) -> np.ndarray:
 
     order = np.argsort(pair, kind="stable")
     results = np.concatenate(list(in_threads(work, _chunks(order, sample.rows_in_chunk))))
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order))
-    return results[rank[cell]]
+    return results[inverted(order).take(cell)]
 
 
 def _pages(

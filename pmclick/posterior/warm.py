@@ -32,7 +32,7 @@ def warm_start(guide: Guide, density: Density, earlier: Posterior, familiar: flo
             continue
         old = _matching(earlier.states[site.input.name], density.design.states[site.input.name])
         seen = np.flatnonzero(old >= 0)
-        rows, before = density.coder.rows(site).take(seen), old.take(seen)
+        rows, before = density.coder.rows[name].take(seen), old.take(seen)
         if name in earlier.tables:
             mean, sd, follows = earlier.tables[name]
             if follows is not None:
@@ -55,9 +55,9 @@ def warm_start(guide: Guide, density: Density, earlier: Posterior, familiar: flo
         failures = loadings[len(loadings) - density.free // 2 :]
         for n, (name, place) in enumerate(zip(density.spec.latents, density.site, strict=True)):
             seen = np.flatnonzero((old >= 0) & (place >= 0))
-            free[:, place[seen]] = earlier.free[:, n, old[seen]]
+            free[:, place.take(seen)] = earlier.free[:, n, old.take(seen)]
             if (follows := earlier.evidence[name].loadings) is not None:
-                failures[place[seen]] = follows[old[seen]]
+                failures[place.take(seen)] = follows[old.take(seen)]
 
     if keeps_spread:
         assert earlier.axes is not None

@@ -98,7 +98,7 @@ class CellDensity(Density):
         counts = Counts(owner, clicks[chosen] * filled, (shown - clicks).clip(0)[chosen] * filled)
 
         pairs = self.coder(design.pair_values, tables.pairs, self._turn).take(pair)
-        turn = earliest(context, self._turn[design.pair], len(examples))
+        turn = earliest(context, self._turn[design.pair], len(examples)) if self.local else None
         rows = self.coder(take(row_values, examples), tables.rows, turn).take(context[cell][chosen])
         codes = rows.codes | {f"pair {name}": codes for name, codes in pairs.codes.items()}
         codes["@curve"] = design.slot[cell].astype(np.int32)[chosen]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pmclick.logs import ClickLog, LogError
-from pmclick.logs.collapse import codes, group
+from pmclick.logs.collapse import codes, group, inverted
 from pmclick.program.spec import Spec
 from pmclick.terms.inputs import Input, Values, find, identity, take
 from pmclick.terms.rows import Rows
@@ -112,7 +112,7 @@ def _grid(spec: Spec, cells: Rows, values: Encoded) -> tuple[np.ndarray, pd.Data
     ties = identity(take(values, example))
     order = np.lexsort([*ties, -grid["impressions"], chosen.column("position")])
     return (
-        np.argsort(order)[slot],
+        inverted(order)[slot],
         grid.take(order).reset_index(drop=True),
         take(values, example[order]),
     )

@@ -7,6 +7,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from pmclick.logs import ClickLog
+from pmclick.logs.collapse import inverted
 from pmclick.program import story
 from pmclick.program.density import Parameters
 from pmclick.program.design import Design, encode, only
@@ -28,7 +29,7 @@ def program(spec: Spec, log: ClickLog) -> Array:
     grid, pairs = coder(design.grid_values, tables.grid), coder(design.pair_values, tables.pairs)
 
     if by_row:
-        rows = design.rows.select(np.argsort(order))
+        rows = design.rows.select(inverted(order))
         shown = design.cell[rows.at] >= 0
     else:
         starts = design.rows.log.lists.starts

@@ -12,6 +12,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions.transforms import Transform, biject_to
 
+from pmclick.logs.collapse import inverted
 from pmclick.program.axes import IN_BOUNDS, run_totals
 from pmclick.program.design import Encoded, States
 from pmclick.program.spec import Spec
@@ -151,12 +152,17 @@ class Coded(NamedTuple):
 
 
 class Coder:
-    """Turns labels into rows of `extended` tables. `bags` collects what extends them."""
+    """Turns labels into rows of `extended` tables.
+
+    Attributes:
+        rows: For each table, the row of each level. The first call that uses a table fixes it.
+        bags: What extends each table.
+    """
 
     def __init__(self, layout: Layout, states: States) -> None:
         self.layout, self.states = layout, states
+        self.rows: dict[str, np.ndarray] = {}
         self.bags: dict[str, Members] = {}
-        self._rows: dict[str, np.ndarray] = {}
 
     def __call__(self, values: Encoded, tables: tuple[Site, ...], turn: Any = None) -> Coded:
         """Encode some rows. Given the `turn` of each, lay out a local table in its order of use.
@@ -167,11 +173,6 @@ class Coder:
         numbers = {name: np.asarray(v) for name, v in values.items() if name not in labelled}
         return Coded(numbers, {site.name: self._codes(site, values, turn) for site in tables})
 
-    def rows(self, site: Site) -> np.ndarray:
-        """Return the row of each level in its table, which is fixed from then on."""
-        assert site.input is not None
-        return self._rows.setdefault(site.name, np.arange(len(self.states[site.input.name])))
-
     def _codes(self, site: Site, values: Encoded, turn: Any) -> np.ndarray:
         assert site.input is not None
         known, labels = self.states[site.input.name]["hash"].to_numpy(), values[site.input.name]
@@ -179,9 +180,10 @@ class Coder:
         turn = turn if site.name in dict(self.layout.local_tables) else None
 
         def rows(level: np.ndarray, turn: Any = None) -> np.ndarray:
-            if turn is not None and site.name not in self._rows:
-                self._rows[site.name] = _ranks(earliest(level, turn, len(known)))
-            return np.append(self.rows(site), nothing).astype(np.int32)[level]
+            if site.name not in self.rows:
+                first = np.zeros(len(known)) if turn is None else earliest(level, turn, len(known))
+                self.rows[site.name] = inverted(np.argsort(first, kind="stable"))
+            return np.append(self.rows[site.name], nothing).astype(np.int32)[level]
 
         if not isinstance(labels, Bags):
             return rows(find(known, labels), turn)
@@ -189,7 +191,7 @@ class Coder:
         if turn is not None:
             turn = earliest(place, turn, members.shape[0])
             order = np.argsort(turn, kind="stable")
-            members, place, turn = members[order], np.argsort(order)[place], turn[order]
+            members, place, turn = members[order], inverted(order)[place], turn[order]
         entries = members.tocoo()
         level = find(known, labels.labels)[entries.col]
         member = rows(level, None if turn is None else turn[entries.row])
@@ -212,12 +214,6 @@ def earliest(level: np.ndarray, turn: np.ndarray, levels: int) -> np.ndarray:
     first = np.full(levels + 1, turn.max(initial=0))
     np.minimum.at(first, level, turn)
     return first[:-1]
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    ranks = np.empty(len(values), np.intp)
-    ranks[np.argsort(values, kind="stable")] = np.arange(len(values))
-    return ranks
 
 
 def extended(table: Array, members: Members | None) -> Array:

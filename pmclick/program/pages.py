@@ -49,7 +49,8 @@ class PageDensity(Density):
 
     def arrange(self) -> tuple[Data, int, bool]:
         design, tables = self.design, story.sites(self.spec)
-        coded = self.coder(only(design.values, self.spec.row_inputs), tables.rows)
+        turn = design.queries.take(design.pair) if tables.rows else None
+        coded = self.coder(only(design.values, self.spec.row_inputs), tables.rows, turn)
         coded.codes["@curve"] = design.slot.astype(np.int32)
         degrees, order = self._degrees(), np.argsort(design.queries, kind="stable")
         self.site, within_run, runs = place_sites(degrees > 0, order)
