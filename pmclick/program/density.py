@@ -227,5 +227,7 @@ class Density:
         if wide:
             data = self.data(True)
         else:
-            data = self._data._replace(reference=self.run(point, np.zeros(0)).values)
+            # A result is committed to its device, which would make the sampler compile twice.
+            reference = np.asarray(self.run(point, np.zeros(0)).values)
+            data = self._data._replace(reference=jax.device_put(reference))
         return Potential(kind.stage, kind.block, self.layout, wide), (None, data), 0
