@@ -1,8 +1,10 @@
 """Low-rank terms between an item and its query, and between an item and its neighbours."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
@@ -11,6 +13,15 @@ from pmclick.logs import ClickLog
 from pmclick.terms.frequent import FrequentOthers, WithVectors
 from pmclick.terms.inputs import Input, OtherItems
 from pmclick.terms.scope import Scope
+
+
+@jax.custom_jvp
+def _weighted_sum(values: Array, weights: Array) -> Array:
+    """A dot product, which has the faster gradient. For many draws it would transpose them."""
+    return (values * weights).sum(-1)
+
+
+_weighted_sum.defjvp(partial(jax.jvp, partial(jnp.dot, precision="highest")))
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +48,7 @@ class _Interaction(WithVectors):
             return self.scale * self.rank**-0.5 * (theta * other).sum(-1)
         # With one scale for all, the noise of unused dimensions would shrink the used ones away.
         scales = scope.sample(f"{self.name}_scale", dist.HalfNormal(0.4).expand([self.rank]))
-        return jnp.dot(theta * other, scales, precision="highest")
+        return _weighted_sum(theta * other, scales)
 
 
 class Factors(_Interaction):
