@@ -106,6 +106,16 @@ def test_text_cannot_become_a_formula_and_no_column_is_lost(pmclick):
     assert pd.read_parquet("out.parquet")["item"].tolist() == items
 
 
+def test_a_table_written_in_pieces_is_the_same(tmp_path, monkeypatch):
+    times = pd.to_datetime([0, 0, 0, 1, None], unit="s")
+    frame = pd.DataFrame({"time": times, "item": ["a", None, "b", "-1", "=c"], "ctr": 0.5})
+    write_table(frame, tmp_path / "whole.csv")
+    monkeypatch.setattr("pmclick.cli.tables._ROWS_AT_ONCE", 2)
+    write_table(frame, tmp_path / "pieces.csv")
+    assert (tmp_path / "pieces.csv").read_text() == (tmp_path / "whole.csv").read_text()
+    assert pd.read_csv(tmp_path / "pieces.csv")["item"][4] == "'=c"
+
+
 def test_columns_of_one_name_can_be_read_back(tmp_path):
     source = pd.DataFrame([["x", "y"]], columns=["note", "note"])
     write_table(joined(source, pd.DataFrame({"ctr": [0.5]})), tmp_path / "out.parquet")

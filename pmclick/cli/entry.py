@@ -15,6 +15,7 @@ from pmclick.cli.messages import say, with_flags
 def main() -> None:
     """Run the process's command line, and exit."""
     stop_on_signals()
+    gc.set_threshold(200_000)  # importing and tracing make many objects, and little garbage
     status = run(sys.argv[1:])
     gc.freeze()  # or Python would search all of JAX's objects for garbage as it exits
     sys.exit(status)

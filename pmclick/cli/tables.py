@@ -1,6 +1,7 @@
 """Tables for people, and tables for programs."""
 
 import sys
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow.parquet
 from pmclick.cli.messages import printable, say
 from pmclick.cli.outputs import table_format
 from pmclick.storage import replacing
+from pmclick.threads import in_threads, threads
 
 _STARTS_FORMULA = r"^(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -62,19 +64,27 @@ def _opened(path: Path, compression: str | None) -> pa.NativeFile:
 
 
 def _write_delimited(table: pd.DataFrame, file: Any, separator: str) -> None:
-    columns = [
-        pa.array(column if column.dtype.kind in "biuf" else _inert(column.astype("str")))
-        for _, column in table.items()
-    ]
+    # Whole columns become text at once, so that all their times have one format.
+    columns = [c if c.dtype.kind in "biuf" else c.astype("str") for _, c in table.items()]
     names = _inert(pd.Series(table.columns, dtype="str")).tolist()
-    options = pyarrow.csv.WriteOptions(delimiter=separator)
-    pyarrow.csv.write_csv(pa.table(columns, names), file, options)
+
+    def formatted(start: int) -> pa.Buffer:
+        pieces = (column.iloc[start : start + _ROWS_AT_ONCE] for column in columns)
+        arrays = [pa.array(_inert(p) if p.dtype == "str" else p) for p in pieces]
+        options = pyarrow.csv.WriteOptions(include_header=not start, delimiter=separator)
+        pyarrow.csv.write_csv(pa.table(arrays, names), text := pa.BufferOutputStream(), options)
+        return text.getvalue()
+
+    for starts in batched(range(0, len(table) or 1, _ROWS_AT_ONCE), threads(), strict=False):
+        for text in in_threads(formatted, starts):
+            file.write(text)
 
 
 def _inert(text: pd.Series) -> pd.Series:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    distinct = text.drop_duplicates()
-    risky = distinct[distinct.str.contains(_STARTS_FORMULA)]
+    # The cheap test first: most text starts with a letter or a digit.
+    odd = text[~text.str.slice(0, 1).str.isalnum()]
+    risky = odd[odd.str.contains(_STARTS_FORMULA)]
     risky = risky[~risky.str.fullmatch(_NUMBER)]
     return text.mask(text.isin(risky), "'" + text) if len(risky) else text
 
