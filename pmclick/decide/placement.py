@@ -55,7 +55,7 @@ def _taken_over(scores: np.ndarray, shown: np.ndarray, position: np.ndarray) -> 
     """Line the impressions up by position, deal them out by score, and average each pair's."""
     line = np.r_[0, np.cumsum(shown)], np.r_[0, np.cumsum(shown * position)]
     order = np.argsort(-scores, axis=0, kind="stable")
-    reached = np.interp(np.cumsum(shown[order], axis=0), *line)
+    reached = np.interp(shown.take(order).cumsum(axis=0), *line)
     deserved = np.empty_like(scores)
     np.put_along_axis(deserved, order, np.diff(reached, axis=0, prepend=0) / shown[order], axis=0)
     return deserved

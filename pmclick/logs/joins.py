@@ -109,7 +109,7 @@ def find_rows(
 
 def clicked(rows: np.ndarray, size: int, reading: Reading) -> np.ndarray:
     """Return 1 for each row that has a click, and note the clicks that add nothing."""
-    click = np.minimum(np.bincount(rows[rows >= 0], minlength=size), 1)
+    click = np.isin(np.arange(size), rows).astype(np.int64)
     reading.count((rows < 0).sum(), "Clicks that match nothing shown, left out")
     reading.count((rows >= 0).sum() - click.sum(), "Repeated clicks, counted once")
     return click

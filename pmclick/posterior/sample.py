@@ -39,7 +39,7 @@ class _Lookup(NamedTuple):
     def rows(self, chosen: np.ndarray) -> np.ndarray:
         rows = aligned_take(self.values, _pick(self.place, chosen))
         if self.without is not None:
-            rows -= self.values[self.without[chosen]]
+            rows -= self.values.take(self.without.take(chosen, 0), 0)
         return rows
 
 
