@@ -220,6 +220,18 @@ def test_the_correlation_of_ads_and_organic_results_is_recovered(fitted):
     assert table["query"][1:].notna().all()
 
 
+def test_other_effects_of_a_query_leave_the_correlation_alone(fitted, split, quickly, tmp_path):
+    with quickly():
+        model = pc.ClickModel(relevance=pc.terms.AdOrganic() + pc.terms.QueryList())
+        fit = model.fit(split("organic")[0])
+    fit.save(tmp_path / "slim.nc", slim=True)
+    plain = fitted("adorg", "organic")
+    for each in fit, pc.load(tmp_path / "slim.nc"):
+        pd.testing.assert_frame_equal(each.correlation(), plain.correlation(), atol=0.01)
+    assert "clicks" not in each.posterior.correlation.pairs
+    assert plain.posterior.correlation is None
+
+
 def test_the_scale_of_a_weak_effect_survives_a_strong_one_that_overlaps_it():
     rng = np.random.default_rng(0)
     query, item = np.repeat(np.arange(3000), 2), rng.integers(1500, size=6000)

@@ -22,6 +22,7 @@ from pmclick.logs.collapse import Reads
 from pmclick.posterior import summaries
 from pmclick.posterior.build import Method, infer
 from pmclick.posterior.conversion import conversion_posterior
+from pmclick.posterior.correlation import correlation
 from pmclick.posterior.parts import parts
 from pmclick.posterior.predict import Quantity, Reduce, row_draws, simulated_clicks
 from pmclick.posterior.record import Posterior
@@ -118,9 +119,12 @@ class Fit:
         return labels.assign(**dict(zip(summaries.COLUMNS, values.T, strict=True)))
 
     def correlation(self, prob: float = 0.9) -> pd.DataFrame:
-        """Return ρ_q for each query. The first row, whose query is missing, is the pooled ρ."""
+        """Return ρ_q for each query. The first row, whose query is missing, is the pooled ρ.
+
+        If a query has other effects too, as in `Unified`, the first call fits `AdOrg` for ρ.
+        """
         with compile_cache():
-            return summaries.correlation(self.sample, prob)
+            return correlation(self.posterior, prob)
 
     def parameters(self, prob: float = 0.9) -> pd.DataFrame:
         """Return the parameters that all rows share, by site name."""

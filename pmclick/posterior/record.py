@@ -65,6 +65,7 @@ class Posterior:
         examination: Its labels and draws, once they have been worked out.
         parts: The variation that each part explains, once it has been worked out.
         conversion: The model of what follows a click, once it has been fitted.
+        correlation: The plainer model that gives ρ, if one is needed and has been fitted.
     """
 
     spec: Spec
@@ -92,6 +93,7 @@ class Posterior:
     examination: tuple[pd.DataFrame, np.ndarray] | None = None
     parts: pd.DataFrame | None = None
     conversion: "Posterior | None" = None
+    correlation: "Posterior | None" = None
 
     @property
     def size(self) -> int:

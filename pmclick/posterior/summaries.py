@@ -1,7 +1,6 @@
-"""Tables of means and intervals: for rows, pairs, positions and correlations."""
+"""Tables of means and intervals: for rows, pairs and positions."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,12 +8,10 @@ import pandas as pd
 from pmclick.browsing.position import with_odds
 from pmclick.logs import ClickLog
 from pmclick.logs.collapse import Reads, codes, group
-from pmclick.posterior import kernels
 from pmclick.posterior.predict import row_draws
 from pmclick.posterior.record import Posterior
 from pmclick.posterior.sample import Sample
 from pmclick.program.spec import RELEVANCE
-from pmclick.terms import blocks
 from pmclick.terms.inputs import take
 from pmclick.threads import in_threads
 
@@ -63,7 +60,7 @@ def relevance(sample: Sample, prob: float) -> pd.DataFrame:
     for number, name in enumerate(["attractiveness", *extras, "product"] if extras else []):
         names = [name, *(f"{name}_{column}" for column in COLUMNS[1:])]
         table[names] = values[:, 4 * number : 4 * number + 4]
-    return _sorted(table, ["query", "mean"], descending=("mean",))
+    return sorted_by(table, ["query", "mean"], descending=("mean",))
 
 
 def sortable(column: pd.Series) -> pd.Series:
@@ -71,7 +68,7 @@ def sortable(column: pd.Series) -> pd.Series:
     return column.astype("str") if column.dtype == object else column
 
 
-def _sorted(table: pd.DataFrame, by: list[str], descending: tuple[str, ...] = ()) -> pd.DataFrame:
+def sorted_by(table: pd.DataFrame, by: list[str], descending: tuple[str, ...] = ()) -> pd.DataFrame:
     by = [name for name in by if name in table]
     return table.sort_values(
         by,
@@ -93,7 +90,9 @@ def examination_draws(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
             one_batch = lambda sample: sample.curve  # noqa: E731
         draws = Sample.joined(posterior, map(one_batch, Sample.every(posterior)))
         order = [name for name in keys if name not in ("position", "last_click")]
-        labels = _sorted(labels.assign(row=range(len(labels))), [*order, "position", "last_click"])
+        labels = sorted_by(
+            labels.assign(row=range(len(labels))), [*order, "position", "last_click"]
+        )
         posterior.examination = labels[keys], draws[labels["row"]]
     return posterior.examination
 
@@ -144,30 +143,3 @@ def parameters(draws: dict[str, np.ndarray], prob: float, method: str) -> pd.Dat
     }
     values = summary(prob, method)(np.array(list(rows.values()), float)) if rows else None
     return pd.DataFrame(values, pd.Index(rows, name="site"), COLUMNS, float)
-
-
-def correlation(sample: Sample, prob: float) -> pd.DataFrame:
-    """Summarise each query's ρ_q. The first row, with no query, is the pooled ρ."""
-    posterior, summarise = sample.posterior, summary(prob, sample.posterior.method)
-    if "atanh_rho" not in posterior.draws:
-        raise ValueError("This model has no ad-organic correlation. AdOrg and pc.fit do.")
-    queries = posterior.states[blocks.QUERY.name]
-    tables = tuple(site for site in sample.sites.all if site.name == "rho_z")
-
-    def work(start: int) -> np.ndarray:
-        hashes = queries["hash"].to_numpy()[start : start + 8192]
-        kernel = partial(kernels.row_terms, blocks.correlation)
-        return summarise(
-            sample.run(kernel, {blocks.QUERY.name: hashes}, tables, len(hashes))[:, :-1]
-        )
-
-    each = pd.DataFrame(
-        np.vstack(list(in_threads(work, range(0, len(queries), 8192)))), columns=COLUMNS
-    )
-    each = _sorted(pd.concat([queries[["query"]], each], axis=1), ["query"])
-    pooled = pd.DataFrame(
-        summarise(np.tanh(posterior.draws["atanh_rho"][None, :-1])), columns=COLUMNS
-    )
-    return pd.concat([pooled, each.astype({"query": object})], ignore_index=True)[
-        ["query", *COLUMNS]
-    ]

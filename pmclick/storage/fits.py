@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from pmclick.posterior.conversion import conversion_posterior, has_conversions
+from pmclick.posterior.correlation import correlation_posterior
 from pmclick.posterior.idata import inference_data
 from pmclick.posterior.parts import parts
 from pmclick.posterior.record import Posterior
@@ -28,6 +29,7 @@ def save(
         conversion_posterior(posterior)
     if slim:
         parts(Sample.batch(posterior))
+        correlation_posterior(posterior)
         posterior = slimmed(posterior)
     record = {"name": name, "posterior": posterior, "reading": reading or {}}
     write(path, "fit", record, inference_data(posterior))

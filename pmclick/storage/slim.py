@@ -25,6 +25,7 @@ def slimmed(posterior: Posterior) -> Posterior:
         pairs=posterior.pairs.drop(columns=_COUNTS, errors="ignore"),
         grid=posterior.grid.drop(columns=_COUNTS, errors="ignore"),
         conversion=posterior.conversion and slimmed(posterior.conversion),
+        correlation=posterior.correlation and slimmed(posterior.correlation),
     )
 
 
