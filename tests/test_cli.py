@@ -106,6 +106,27 @@ def test_text_cannot_become_a_formula_and_no_column_is_lost(pmclick):
     assert pd.read_parquet("out.parquet")["item"].tolist() == items
 
 
+def test_columns_with_no_role_are_copied_as_typed(pmclick):
+    frame = pd.DataFrame({"item": ["a", "b", "c"], "position": 0, "time": [1, 2, 3]})
+    frame = frame.assign(version=["1.0", "1.10", "1.1"], share=["1%", "3.5%", "$1,200"], on="true")
+    frame.to_csv("typed.csv", index=False)
+    written = pd.read_csv(io.StringIO(pmclick("predict fit.nc typed.csv --since 2")[0]), dtype=str)
+    assert written.drop(columns=OURS).equals(frame[1:].astype(str).reset_index(drop=True))
+    pmclick("predict fit.nc typed.csv -o out.parquet")
+    assert pd.read_parquet("out.parquet")["share"].tolist() == [0.01, 0.035, 1200]
+
+
+def test_bytes_and_long_lists_are_written_whole(pmclick):
+    items = [b"\xff\x01", b"\xfe\x01", b"a"]
+    frame = pd.DataFrame({"item": items, "position": 0, "tags": [[*range(2000)], [], None]})
+    frame.to_parquet("odd.parquet")
+    pmclick("predict fit.nc odd.parquet -o out.jsonl")
+    written = table(pmclick("predict fit.nc odd.parquet")[0])
+    assert written["tags"].fillna("").tolist() == [str([*range(2000)]), "[]", ""]
+    for each in written, pd.read_json("out.jsonl", lines=True):
+        assert each["item"].tolist() == ["\\xff\x01", "\\xfe\x01", "a"]
+
+
 def test_a_table_written_in_pieces_is_the_same(tmp_path, monkeypatch):
     times = pd.to_datetime([0, 0, 0, 1, None], unit="s")
     frame = pd.DataFrame({"time": times, "item": ["a", None, "b", "-1", "=c"], "ctr": 0.5})

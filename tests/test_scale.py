@@ -88,6 +88,8 @@ def by_page(frame):
     return pd.factorize(frame["search_id"])[0]
 
 
+ZONES = np.array([" 09:00:00", " 09:00:00+09:00", "T09:00:00Z"], object)
+ENDS = np.array(["", ".0", " "], object)
 CASES = {
     "rows": (pc.PBM, {}, None),
     "lists": (pc.CMMA, {}, None),
@@ -103,6 +105,12 @@ CASES = {
     "click order": (pc.FRM, {"click_time": lambda f: (f.index % 5).where(f["click"])}, None),
     "text times": (drifting, {"time": lambda f: f["time"].astype(str)}, "1D"),
     "zoned times": (drifting, {"time": lambda f: f["time"].dt.tz_localize("Asia/Tokyo")}, "1D"),
+    "some zones": (drifting, {"time": lambda f: f["time"].astype(str) + ZONES[f.index % 3]}, "1D"),
+    "spellings": (
+        pc.UBM,
+        {"search_id": lambda f: by_page(f).astype(str) + ENDS[f.index % 3]},
+        None,
+    ),
     "dates": (drifting, {"time": lambda f: f["time"].dt.date}, "1D"),
     "days": (drifting, {"time": lambda f: f["time"].dt.day}, 2),
     "digits": (drifting, {"time": lambda f: 20240300 + f["time"].dt.day}, "1D"),
@@ -115,6 +123,27 @@ def test_duckdb_collapses_as_memory_does(case, table, folder):
     model, changes, half_life = CASES[case]
     path = folder(table.assign(**changes).sample(frac=1, random_state=0))
     assert_same_counts(model(), pc.read_log(path, lazy=True), pc.read_log(path), half_life)
+
+
+def test_times_may_gain_a_zone_in_a_later_file(table, tmp_path):
+    times = table["time"].dt.strftime("%F %T")
+    table.assign(time=times).to_parquet(tmp_path / "a.parquet")
+    later = table.assign(time=times + "+09:00", search_id="b" + table["search_id"])
+    later.to_parquet(tmp_path / "b.parquet")
+    logs = [pc.read_log(tmp_path, lazy=flag) for flag in (True, False)]
+    assert len(logs[0].between("2024-03-05")) == len(logs[1].between("2024-03-05"))
+    assert_same_counts(pc.PBM(), *logs, "1D")
+
+
+def test_types_that_differ_between_files(table, tmp_path):
+    for name, kind in ("a", np.int64), ("b", np.uint64):
+        rows = table.assign(search_id=name + table["search_id"])
+        rows["Ad ID"] = (rows["Ad ID"] + 2**60).astype(kind)
+        rows.to_parquet(tmp_path / f"{name}.parquet")
+    assert set(pc.read_log(tmp_path).frame["item"]) == {2**60 + n for n in range(4)}
+    rows.assign(shop_id=START).to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(pc.LogError, match=r"cannot be merged.*shop_id"):
+        pc.PBM().fit(pc.read_log(tmp_path, lazy=True))
 
 
 def test_reports_partitions_and_structs(table, tmp_path):
@@ -262,7 +291,7 @@ def spark():
 
 
 @pytest.mark.xdist_group("spark")
-@pytest.mark.parametrize("case", ["fading pages", "depth"])
+@pytest.mark.parametrize("case", ["fading pages", "depth", "some zones", "spellings"])
 def test_spark_collapses_as_memory_does(case, spark, table, tmp_path):
     model, changes, half_life = CASES[case]
     table.assign(**changes).to_parquet(tmp_path / "log.parquet", coerce_timestamps="us")

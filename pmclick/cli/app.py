@@ -127,11 +127,12 @@ def predict(
     ] = False,
 ) -> None:
     """Write the log's columns with ctr, sd, lower and upper, as CSV by default."""
-    table_format(output)
+    has_types = table_format(output)[0] in ("parquet", "jsonl")
     check_output(output, fit, log, flags.events)
     fitted, reading = load_with_reading(fit)
     rows = read_as_fitted(log, flags, reading, clicks=conditional)
-    write_table(joined(rows.source, fitted.predict(rows, prob, conditional)), output)
+    source = rows.source if has_types else rows.as_typed()
+    write_table(joined(source, fitted.predict(rows, prob, conditional)), output)
 
 
 @app.command()

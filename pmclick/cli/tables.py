@@ -12,6 +12,7 @@ import pyarrow.parquet
 
 from pmclick.cli.messages import printable, say
 from pmclick.cli.outputs import table_format
+from pmclick.logs.frames import is_list_type, without_bytes
 from pmclick.storage import replacing
 from pmclick.threads import in_threads, threads
 
@@ -65,7 +66,7 @@ def _opened(path: Path, compression: str | None) -> pa.NativeFile:
 
 def _write_delimited(table: pd.DataFrame, file: Any, separator: str) -> None:
     # Whole columns become text at once, so that all their times have one format.
-    columns = [c if c.dtype.kind in "biuf" else c.astype("str") for _, c in table.items()]
+    columns = [c if c.dtype.kind in "biuf" else _as_text(c) for _, c in table.items()]
     names = _inert(pd.Series(table.columns, dtype="str")).tolist()
 
     def formatted(start: int) -> pa.Buffer:
@@ -80,6 +81,12 @@ def _write_delimited(table: pd.DataFrame, file: Any, separator: str) -> None:
             file.write(text)
 
 
+def _as_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.ArrowDtype) and is_list_type(column.dtype.pyarrow_dtype):
+        column = pd.Series(column.tolist(), dtype=object)  # NumPy would abridge a long list
+    return without_bytes(column).astype("str")
+
+
 def _inert(text: pd.Series) -> pd.Series:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     # The cheap test first: most text starts with a letter or a digit.
@@ -91,7 +98,8 @@ def _inert(text: pd.Series) -> pd.Series:
 
 def _write_records(table: pd.DataFrame, file: Any) -> None:
     for start in range(0, len(table), _ROWS_AT_ONCE):
-        text = table.iloc[start : start + _ROWS_AT_ONCE].to_json(
+        piece = table.iloc[start : start + _ROWS_AT_ONCE]
+        text = pd.concat([without_bytes(column) for _, column in piece.items()], axis=1).to_json(
             orient="records",
             lines=True,
             double_precision=15,

@@ -119,7 +119,9 @@ def _labels(fits: list[Predicts], log: ClickLog, by: Any) -> pd.Series:
     elif by in ("query_frequency", "rho") and by not in log.frame:
         values = next((v for fit in fits if (v := fit.per_query(by, log)) is not None), None)
         if values is None:
-            raise ValueError(f"None of these fits knows each query's {by.removeprefix('query_')}.")
+            needs = "a fit of both blocks" if by == "rho" else "a fit that was not saved slim"
+            what = by.removeprefix("query_")
+            raise ValueError(f"None of these fits knows each query's {what}. That takes {needs}.")
         edges, names = (_RHO_EDGES, None) if by == "rho" else (_FREQUENCY_EDGES, _FREQUENCY_NAMES)
         return pd.Series(pd.cut(values, edges, labels=names), name=by)
     else:

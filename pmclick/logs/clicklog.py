@@ -37,11 +37,13 @@ class ClickLog:
         table: The columns of `frame`, as arrays.
         mapping: Our names mapped to the input's.
         notes: Sentences that say what was rounded, capped or left out.
+        feature_text: Each feature's place in `source`, and its values as a file spelled them.
     """
 
     table: Table
     mapping: dict[str, Hashable]
     notes: tuple[str, ...]
+    feature_text: tuple[tuple[int, Any], ...] = ()
     is_lazy = on_spark = False
     # Whether pages that are neighbours here were neighbours in the input.
     is_continuous = True
@@ -112,6 +114,13 @@ class ClickLog:
         rows = self._source.frame
         rows = rows if self._source_rows is None else rows.take(self._source_rows)
         return rows.set_axis(self.frame.index)
+
+    def as_typed(self) -> pd.DataFrame:
+        """Return `source`, with the text of the features that were read as numbers."""
+        rows = self.source
+        for n, text in self.feature_text:
+            rows.isetitem(n, text if self._source_rows is None else text.take(self._source_rows))
+        return rows
 
     @property
     def sample(self) -> "ClickLog":
@@ -224,6 +233,7 @@ class ClickLog:
         log.table = Table.of(rows)
         log.mapping, log.notes, log.is_continuous = self.mapping, self.notes, self.is_continuous
         log._source, log._source_rows = self._source, self._source_rows
+        log.feature_text = self.feature_text
         return log
 
     def times(self) -> pd.Series:

@@ -120,10 +120,15 @@ class DuckDB(Engine):
                 "DuckDB ran out of memory or of disk. Set PMCLICK_MEMORY to more, as in 8GB, or "
                 "TMPDIR to a larger disk."
             ) from error
+        except duckdb.ConversionException as error:
+            raise LogError(
+                "A column has types in two files that cannot be merged. Give it one type, or pass "
+                f"lazy=False. {str(error).splitlines()[0]}"
+            ) from error
         except (duckdb.IOException, duckdb.InvalidInputException) as error:
             raise LogError(f"The files cannot be read as Parquet: {error}") from error
         for n, name in enumerate(table.column_names):
-            if zone := self._zones.get(name):
+            if (zone := self._zones.get(name)) and pa.types.is_timestamp(table[name].type):
                 table = table.set_column(n, name, table[name].cast(pa.timestamp("us", zone)))
         return table
 

@@ -131,12 +131,12 @@ def _stacked(tables: dict[str, pd.DataFrame], format: str | None) -> pd.DataFram
         names=["file", first.index.name],
         verify_integrity=False,
     )
-    # Integers that one file lacks would become floats, which cannot hold long ids.
+    # Integers that one file lacks or has unsigned would become floats, which cannot hold long ids.
     in_all = set(first).intersection(*tables.values())
-    parts = [
-        table.astype(
-            {n: "Int64" for n, kind in table.dtypes.items() if kind == np.int64 and n not in in_all}
-        )
-        for table in tables.values()
-    ]
+    unsigned = {n for t in tables.values() for n, kind in t.dtypes.items() if kind == np.uint64}
+    parts = []
+    for table in tables.values():
+        signed = {name for name, kind in table.dtypes.items() if kind == np.int64}
+        kinds = {name: "uint64" for name in signed & unsigned if table[name].min() >= 0}
+        parts.append(table.astype(kinds | dict.fromkeys(signed - in_all, "Int64")))
     return pd.concat(parts, ignore_index=True).set_axis(index)

@@ -45,7 +45,15 @@ def first_value(values: pd.Series) -> Any:
 
 def as_text(value: Any) -> str | None:
     """Write a Python value as text that Arrow accepts, even if it has half of an emoji."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     return None if value is None else str(value).encode(errors="backslashreplace").decode()
+
+
+def without_bytes[T: (pd.Series, pd.Index)](values: T) -> T:
+    """Write a column of bytes, such as UUIDs, as text. pandas would need them to be UTF-8."""
+    has_bytes = values.dtype == object and pd.api.types.infer_dtype(values) == "bytes"
+    return values.map(as_text, na_action="ignore") if has_bytes else values
 
 
 def as_series(column: pa.Array | pa.ChunkedArray) -> pd.Series:

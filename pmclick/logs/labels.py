@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pmclick.logs.errors import refuse
+from pmclick.logs.frames import without_bytes
 from pmclick.threads import ROWS_IN_PIECE
 
 _LOST_DIGITS = (
@@ -34,7 +35,7 @@ def canonical_labels(index: pd.Index) -> pd.Index:
         index = index.astype("int64")
     if index.dtype.kind in "iu":
         return pd.Index(pa.array(index).cast(pa.large_string()), dtype="str")
-    text = index.astype("str").str.strip()
+    text = without_bytes(index).astype("str").str.strip()
     if not text.str.isascii().all():
         # macOS stores an accent apart from its letter, and web pages use no-break spaces.
         text = text.str.normalize("NFC").str.replace("\u00a0", " ")

@@ -25,6 +25,8 @@ MAX_ROWS = 20_000_000
 SAMPLE_ROWS = 500_000
 HEAD_ROWS = 1000
 _LOTS = 2**40
+# After the hour, only a zone has a sign or a letter.
+_ZONE = ":.*[-+A-Za-z]"
 
 # Takes a table under the input's names, its `columns=`, and options that replace the user's.
 type Check = Callable[..., ClickLog]
@@ -58,6 +60,13 @@ def named_table(engine: Engine, table: pa.Table, names: dict[str, str]) -> pd.Da
     return frame.set_axis(engine.index(table["row"].to_pandas()))
 
 
+def _canonical(column: str) -> nw.Expr:
+    """Drop the spaces around an id and the `.0` after an integer, as `canonical_labels` does."""
+    text = nw.col(column).str.strip_chars()
+    is_integer = text.str.ends_with(".0") & text.str.contains("^-?(0|[1-9][0-9]*)[.]0$")
+    return nw.when(is_integer).then(text.str.replace_all(".0", "", literal=True)).otherwise(text)
+
+
 class LazyLog(ClickLog):
     """A log that a model collapses where it lies. `read_log` makes one.
 
@@ -67,6 +76,7 @@ class LazyLog(ClickLog):
         plan: The rows. With times, it has them in `clock`, as `merge.clock` gives them.
         names: The input's name for each of its columns in the plan.
         columns: The plan's column for each of the log's.
+        page: The plan's column that is equal within a page, however its id is spelled, if any.
         head: The first rows, checked.
         roles: The `columns=` under which `check` reads any of its rows alike.
     """
@@ -90,11 +100,16 @@ class LazyLog(ClickLog):
         self.columns = {role: column_of[name] for role, name in self.mapping.items()}
         self.columns |= {f"input_{n}" if n in ROLES else n: column_of[n] for n in features}
         position = f"try_cast({self.columns['position']} AS DOUBLE)"
-        self.plan = engine.derive(plan, slot=position)
+        self.plan, self.page = engine.derive(plan, slot=position), self.columns.get("page")
+        if self.page and self._is_text(self.page):
+            self.plan, self.page = self.plan.with_columns(page=_canonical(self.page)), "page"
         if "time" in self.columns:
             self.plan = engine.derive(self.plan, clock=self.clock_sql("time"))
         if "click_time" in self.columns:
             self.plan = engine.derive(self.plan, click_clock=self.clock_sql("click_time"))
+
+    def _is_text(self, column: str) -> bool:
+        return self.plan.collect_schema()[column] == nw.String
 
     def clock_sql(self, role: str) -> str:
         """Return SQL that reads a column of times as the first rows were read."""
@@ -109,7 +124,10 @@ class LazyLog(ClickLog):
         if times.dtype.kind != "M":
             return number
         if np.isnan(first := parse(spellings(given.iloc[:1])[1], ".")[0]):
-            return self.engine.seconds(column, zoned)
+            # An engine would drop a zone that it was not told to expect, or assume one of its own.
+            has_zone = f"regexp_extract(cast({column} AS STRING), '{_ZONE}', 0) <> ''"
+            with_zone, without = (self.engine.seconds(column, flag) for flag in (True, False))
+            return f"CASE WHEN {has_zone} THEN {with_zone} ELSE {without} END"
         if zoned:
             return f"{number} / 1e{round(np.log10(first / clock(times.iloc[:1])[0]))}"
         # The first eight digits. A date that ends in its year has no valid month, and gives null.
@@ -155,10 +173,9 @@ class LazyLog(ClickLog):
         faults = [nw.col("slot").is_null(), *unread.values()]
         ranges = {"deepest": nw.col("slot").max()}
         plan = self.plan
-        if "page" in column:
-            page = nw.col(column["page"])
-            is_text = plan.collect_schema()[column["page"]] == nw.String
-            faults += [page.is_null(), *[page.str.strip_chars() == ""] * is_text]
+        if self.page:
+            page = nw.col(self.page)
+            faults += [page.is_null(), *[page == ""] * self._is_text(self.page)]
         if "weight" in column:
             plan = self.engine.derive(plan, weight=f"try_cast({column['weight']} AS DOUBLE)")
             weight = nw.col("weight")
@@ -184,7 +201,7 @@ class LazyLog(ClickLog):
 
     @cached_property
     def _sampled(self) -> tuple[ClickLog, np.ndarray]:
-        survey, unit = self.survey, self.columns.get("page", "row")
+        survey, unit = self.survey, self.page or "row"
         plan = self.engine.derive(
             self.plan, lot=f"cast({self.engine.hash([unit])} % {_LOTS} AS BIGINT)"
         )
@@ -203,7 +220,7 @@ class LazyLog(ClickLog):
         if not len(table):  # a few enormous pages, which the checks will refuse
             table = self.fetch(plan.head(SAMPLE_ROWS))
         if not self.engine.has_order and "page" in self.columns:
-            table = table.sort_by(unit)
+            table = table.sort_by(self.columns["page"])
         sample = self.checked(table)
         sample.is_continuous = False
         return sample, table["row"].to_numpy()
@@ -318,9 +335,9 @@ class LazyLog(ClickLog):
 
     def _began(self, plan: Plan, late: nw.Expr, mark: str) -> tuple[Plan, nw.Expr]:
         """Extend a test of rows to whole pages, which are late only if all their rows are."""
-        if "page" not in self.columns:
+        if not self.page:
             return plan, late
-        page, side = self.columns["page"], nw.col("side")
+        page, side = self.page, nw.col("side")
         pages = plan.select(page, side=late.cast(nw.Int8)).group_by(page)
         sides = pages.agg(low=side.min(), high=side.max())
         across = sides.filter(nw.col("low") < nw.col("high")).select(page, **{mark: "high"})

@@ -40,16 +40,15 @@ def collapse_lazily(
     """
     log, columns = _with_derived(log, columns, pages)
     plan, keys = log.plan, _present(log, [*_ALWAYS, *columns])
-    page = log.columns.get("page")
     if "weight" in log.columns:
         plan = log.engine.derive(plan, weight=f"cast({log.columns['weight']} AS DOUBLE)")
     if pages:
         units, by = _by_page(log, plan, keys), ["kind"]
         by += ["uneven"] * ("weight" in log.columns)
-        example = {"example": nw.col(str(page)).min(), "size": nw.col("size").max()}
+        example = {"example": nw.col(str(log.page)).min(), "size": nw.col("size").max()}
     else:
         units, by, example = plan, keys, {"row": nw.col("row").min()}
-        if page:
+        if log.page:
             _check_pages(log)
     kinds = _count(log, units, by, example, edges, half_life)
     _refuse_past_limit(kinds["size"].to_numpy().sum() if pages else len(kinds), columns)
@@ -72,11 +71,11 @@ def _present(log: LazyLog, names: Sequence[str]) -> list[str]:
 
 def _with_derived(log: LazyLog, columns: Sequence[str], pages: bool) -> tuple[LazyLog, list[str]]:
     """Work out what a row takes from its page: its list's depth, and its click's turn."""
-    lists = _present(log, ["page", "block"])
     if "click_time" in columns and "click_time" in log.columns:
-        turn = nw.col("click_clock").rank("dense").over(log.columns["page"])
+        turn = nw.col("click_clock").rank("dense").over(str(log.page))
         log = log.with_role("click_time", log.plan.with_columns(turn=turn), "turn")
-    if "depth" in columns and "depth" not in log.columns and "page" in log.columns and not pages:
+    if "depth" in columns and "depth" not in log.columns and log.page and not pages:
+        lists = log.page, *_present(log, ["block"])
         given = as_numbers(log.head.source[log.mapping["position"]])
         last = nw.col("slot").max().over(*lists) + int(
             log.head.frame["position"].iloc[0] - given[0]
@@ -93,9 +92,9 @@ def _by_page(log: LazyLog, plan: Plan, keys: list[str]) -> Plan:
     if "time" in log.columns:
         totals["clock"] = nw.col("clock").min()
     if "weight" not in log.columns:
-        return plan.group_by(log.columns["page"]).agg(**totals)
+        return plan.group_by(str(log.page)).agg(**totals)
     plan, weight = engine.derive(plan, weighed=engine.hash([*keys, "weight"])), nw.col("weight")
-    pages = plan.group_by(log.columns["page"]).agg(
+    pages = plan.group_by(str(log.page)).agg(
         weighed=nw.col("weighed").sum(), lightest=weight.min(), weight=weight.max(), **totals
     )
     # Pages with one weight merge whatever it is. Others merge only if all their weights agree.
@@ -132,14 +131,14 @@ def _count(
 
 def _examples(log: LazyLog, plan: Plan, kinds: pa.Table, columns: list[str]) -> pa.Table:
     """Fetch the rows of each kind's example page, with the kind's number."""
-    page = log.columns["page"]
+    page = str(log.page)
     wanted = log.engine.send(pa.table({page: kinds["example"], "number": np.arange(len(kinds))}))
-    return log.fetch(plan.join(wanted, page), [page, *columns, "number"])
+    return log.fetch(plan.join(wanted, page), [log.columns["page"], *columns, "number"])
 
 
 def _check_pages(log: LazyLog) -> None:
     """Check one page of each layout of slots, for a model that reads only rows."""
-    engine, page, slot = log.engine, log.columns["page"], _present(log, _SLOT)
+    engine, page, slot = log.engine, str(log.page), _present(log, _SLOT)
     query = engine.hash(_present(log, ["query"]) or ["1"])
     plan = engine.derive(log.plan, digest=engine.hash(slot), asked=query)
     pages = plan.group_by(page).agg(

@@ -111,12 +111,19 @@ def read_log(
     elif slots := find_slots(table, reading):
         table = unpack_slots(table, slots, reading)
     keeps_index = table is given and not _is_path(path)
-    table = with_numbers(table, reading) if _is_path(path) or decimal else table
+    text, table = table, with_numbers(table, reading) if _is_path(path) or decimal else table
     if events is not None and clicks:
         table = join_events(table, events, event_reading, reading)
 
     log = ClickLog(table, reading.columns, **rules)
     log.notes = (*dict.fromkeys(reading.notes), *log.notes)
+    if text is not table:
+        roles = reading.roles(table).values()
+        log.feature_text = tuple(
+            (n, text.iloc[:, n].array)
+            for n, kind in enumerate(text.dtypes)
+            if kind == "str" and table.columns[n] not in roles
+        )
     if not keeps_index:
         # Line numbers served the messages, but would misalign with the user's own frames.
         log.frame.index = pd.RangeIndex(len(log))
@@ -139,7 +146,8 @@ def _engine(source: Any, format: str | None, lazy: bool | None) -> Engine | None
             return DuckDB(files)
     if lazy:
         raise LogError(
-            "lazy=True is for a Spark DataFrame, or Parquet files with rows and the same columns."
+            "lazy=True is for a Spark DataFrame, or Parquet files with rows and the same columns. "
+            "If the files may differ, lazy=False says how."
         )
     return None
 

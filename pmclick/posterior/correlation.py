@@ -46,7 +46,10 @@ def correlation(posterior: Posterior, prob: float) -> pd.DataFrame:
     """Summarise each query's ρ_q. The first row, with no query, is the pooled ρ."""
     summarised = summary(prob, posterior.method)
     if "atanh_rho" not in posterior.draws:
-        raise ValueError("This model has no ad-organic correlation. AdOrg and pc.fit do.")
+        raise ValueError(
+            "This fit has no ad-organic correlation. That takes AdOrg or pc.fit, and a log with "
+            "both ads and organic results."
+        )
     posterior = correlation_posterior(posterior)
     sample, queries = Sample.batch(posterior), posterior.states[blocks.QUERY.name]
     tables = tuple(site for site in sample.sites.all if site.name == "rho_z")

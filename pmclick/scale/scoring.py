@@ -22,8 +22,8 @@ def predict_on_spark(
     from pyspark.sql.types import DoubleType, StructField, StructType
 
     ours = list(predict(log.head).columns)  # a missing column is refused here and now
-    frame = log.plan.select(*log.names).to_native()
-    page = log.columns["page"] if whole_pages and "page" in log.columns else None
+    columns, page = list(log.names), log.page if whole_pages else None
+    frame = log.plan.select(*dict.fromkeys(filter(None, [*columns, page]))).to_native()
     if page:
         frame = frame.repartition(page).sortWithinPartitions(page)
     names, roles, check = list(log.names.values()), log.roles, log.check
@@ -32,13 +32,15 @@ def predict_on_spark(
 
     def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         predict = cloudpickle.loads(sent.value)
-        for table in _chunks(batches, page):
+        for chunk in _chunks(batches, page):
+            table = chunk.select(columns)
             scores = predict(check(as_pandas(table.rename_columns(names)), roles, complete=True))
             for name in ours:
                 table = table.append_column(name, pa.array(scores[name].to_numpy(float)))
             yield from table.to_batches()
 
-    schema = StructType([*frame.schema, *(StructField(name, DoubleType()) for name in ours)])
+    added = [StructField(name, DoubleType()) for name in ours]
+    schema = StructType([*frame.select(columns).schema, *added])
     return frame.mapInArrow(score, schema).toDF(*_apart(names, ours), *ours)
 
 
