@@ -328,7 +328,8 @@ def test_spark_fits_and_scores(spark, fitted, split, tmp_path):
     (train, test), expected = split("position"), fitted("pbm", "position")
     frames = []
     for name, log in {"train": train, "test": test}.items():
-        log.to_frame().assign(n=range(len(log)), CTR=1).to_parquet(tmp_path / name, index=False)
+        rows = log.to_frame().astype({"page": str}).assign(n=range(len(log)), CTR=1)
+        rows.to_parquet(tmp_path / name, index=False)
         frames.append(spark.read.parquet(str(tmp_path / name)).repartition(2))
     np.testing.assert_allclose(pc.PBM().fit(frames[0]).ctr(test), expected.ctr(test), rtol=0.01)
 

@@ -25,8 +25,6 @@ MAX_ROWS = 20_000_000
 SAMPLE_ROWS = 500_000
 HEAD_ROWS = 1000
 _LOTS = 2**40
-# After the hour, only a zone has a sign or a letter.
-_ZONE = ":.*[-+A-Za-z]"
 
 # Takes a table under the input's names, its `columns=`, and options that replace the user's.
 type Check = Callable[..., ClickLog]
@@ -62,9 +60,13 @@ def named_table(engine: Engine, table: pa.Table, names: dict[str, str]) -> pd.Da
 
 def _canonical(column: str) -> nw.Expr:
     """Drop the spaces around an id and the `.0` after an integer, as `canonical_labels` does."""
-    text = nw.col(column).str.strip_chars()
-    is_integer = text.str.ends_with(".0") & text.str.contains("^-?(0|[1-9][0-9]*)[.]0$")
-    return nw.when(is_integer).then(text.str.replace_all(".0", "", literal=True)).otherwise(text)
+    given = nw.col(column)
+    text = given.str.strip_chars()
+    is_integer = text.str.contains("^-?(0|[1-9][0-9]*)[.]0$")
+    clean = nw.when(is_integer).then(text.str.replace_all(".0", "", literal=True)).otherwise(text)
+    # Cleaning every id would double the time of a scan.
+    odd = given < "!", *(given.str.ends_with(end) for end in (".0", *" \t\r\n"))
+    return nw.when(nw.any_horizontal(*odd, ignore_nulls=True)).then(clean).otherwise(given)
 
 
 class LazyLog(ClickLog):
@@ -125,7 +127,7 @@ class LazyLog(ClickLog):
             return number
         if np.isnan(first := parse(spellings(given.iloc[:1])[1], ".")[0]):
             # An engine would drop a zone that it was not told to expect, or assume one of its own.
-            has_zone = f"regexp_extract(cast({column} AS STRING), '{_ZONE}', 0) <> ''"
+            has_zone = " OR ".join(f"cast({column} AS STRING) LIKE '%:%{mark}%'" for mark in "+- ")
             with_zone, without = (self.engine.seconds(column, flag) for flag in (True, False))
             return f"CASE WHEN {has_zone} THEN {with_zone} ELSE {without} END"
         if zoned:
