@@ -96,7 +96,7 @@ def nuts():
 def large_nuts():
     """The worst examination ratio's bulk ESS for PBM on 1M pages, with two short chains."""
     log = pc.simulate.position(10**6, seed=2).log
-    ess, seconds = _nuts(log, perf_counter, chains=2, warmup=40, draws=240)
+    ess, seconds = _nuts(log, perf_counter, chains=2, warmup=40, draws=160)
     return table({"pmclick": {"ess": ess, "seconds": seconds}})
 
 
