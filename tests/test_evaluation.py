@@ -64,3 +64,11 @@ def test_groups_add_up_to_the_whole(fitted, split, by):
     whole = np.average(table["log_likelihood"], weights=table["impressions"])
     assert whole == pytest.approx(fit.evaluate(test)["log_likelihood"])
     assert pc.compare({"a": fit}, test, by=by).index.names[:-1] == table.index.names
+
+
+def test_a_series_of_groups_goes_by_its_index():
+    frame = pd.DataFrame({"item": range(6), "position": [1, 1, 1, 2, 2, 2], "p": 0.3})
+    rows, fits = frame.assign(click=[1, 1, 0, 0, 0, 0])[::-1], {"a": Column("p")}
+    expected = pc.compare(fits, rows, by="position")["log_likelihood"].tolist()
+    for by in frame["position"], rows["position"].to_numpy():
+        assert pc.compare(fits, rows, by=by)["log_likelihood"].tolist() == expected

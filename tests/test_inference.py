@@ -212,6 +212,12 @@ def test_old_data_fade_by_their_half_life():
     assert fit.update(untimed, half_life=0.5).ctr(new)[0] == pytest.approx(0.26, abs=0.002)
     with pytest.raises(pc.LogError, match="7D"):
         fit.update(new, half_life=7)
+    with pytest.raises(pc.LogError, match="dates and the other's plain numbers"):
+        fit.update(new.assign(time=5), half_life=7)
+    with pytest.raises(pc.LogError, match="would mix"):
+        fit.update(new.assign(block=["ad", "organic"]))
+    gap = pc.ItemCTR().fit(day("2026-03-01", 1000).assign(time=[pd.Timestamp("2026-03-01"), None]))
+    assert gap.update(new, half_life="7D").ctr(new)[0] == pytest.approx(0.26, abs=0.002)
 
 
 def test_the_correlation_of_ads_and_organic_results_is_recovered(fitted):

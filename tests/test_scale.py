@@ -89,7 +89,7 @@ def by_page(frame):
 
 
 ZONES = np.array([" 09:00:00", " 09:00:00+09:00", "T09:00:00Z"], object)
-ENDS = np.array(["", ".0", " "], object)
+ENDS = np.array(["", ".0", " \u00a0"], object)
 CASES = {
     "rows": (pc.PBM, {}, None),
     "lists": (pc.CMMA, {}, None),
@@ -239,12 +239,20 @@ def test_limits(table, folder, monkeypatch):
         pc.PBM().fit(log)
 
 
-def test_what_the_engine_cannot_read_is_read_whole(table, folder, monkeypatch):
+@pytest.mark.parametrize("spelling", ["%d %b %Y", "%d/%m/%y"])
+def test_what_the_engine_cannot_read_is_read_whole(table, folder, monkeypatch, spelling):
     monkeypatch.setattr(read, "LAZY_ROWS", 100)
-    path = folder(table.assign(time=table["time"].dt.strftime("%d %b %Y")))
-    assert not pc.read_log(path).is_lazy
+    path = folder(table.assign(time=table["time"].dt.strftime(spelling)))
+    assert not pc.read_log(path, dayfirst=True).is_lazy
     with pytest.raises(pc.LogError, match="ISO 8601"):
-        pc.read_log(path, lazy=True)
+        pc.read_log(path, lazy=True, dayfirst=True)
+
+
+def test_times_that_change_their_unit_are_not_taken_for_dates(table, folder):
+    seconds = table["time"].dt.as_unit("s").astype(int)
+    path = folder(table.assign(time=seconds.where(table.index < 1100, 1000 * seconds)))
+    with pytest.raises(pc.LogError, match="not a time of this log"):
+        pc.read_log(path, lazy=True).between("2024-03-05")
 
 
 @pytest.mark.parametrize(("row", "message"), [(1, "ISO 8601"), (1500, "'click_time' has '13/03")])

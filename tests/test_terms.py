@@ -90,6 +90,11 @@ def test_unified_takes_what_the_columns_support_and_follows_drift():
     assert "QueryList()" not in repr(fit)
     assert fit.ctr(frame[["item", "position"]]).mean() == pytest.approx(0.38, abs=0.04)
 
+    later = frame.assign(time=frame["time"] + 12_000, click=rng.random(8000) < 0.7)
+    updated = fit.update(later)
+    assert updated.ctr(frame[["item", "position"]]).mean() == pytest.approx(0.7, abs=0.04)
+    assert updated.ctr(frame[:500]).mean() < 0.2
+
 
 @pytest.mark.parametrize(
     ("story", "settings", "kept", "dropped"),

@@ -168,7 +168,8 @@ class Fit:
         sampling = Sampling(earlier.chains, draws=earlier.size // earlier.chains)
         training, method = extend(earlier, log, half_life), cast(Method, self.method)
         with compile_cache(), sharded(devices, (method, seed, sampling)):
-            return Fit(self.name, estimate(earlier.spec, training, method, seed, sampling, earlier))
+            spec = earlier.spec.after(log.sample)
+            return Fit(self.name, estimate(spec, training, method, seed, sampling, earlier))
 
     def diagnose(self) -> Diagnosis:
         """Check the inference, the log and the fit. The result has `.ok` and `.problems`."""

@@ -10,6 +10,7 @@ import pandas as pd
 from pmclick.logs import ClickLog, LogError
 from pmclick.logs.checks import BLOCKS
 from pmclick.logs.collapse import Reads, codes, group
+from pmclick.logs.errors import shown
 from pmclick.logs.frames import as_pandas
 from pmclick.terms.inputs import Key
 from pmclick.terms.rows import Rows
@@ -96,7 +97,7 @@ def _from_training(fit: "Fit", rows: pd.DataFrame, column: str) -> Any:
     if not found.all() and not (column in ("text", "url") and remembered[column]):
         raise LogError(
             f"This model reads {column!r}, and the training log does not settle its value for item "
-            f"{rows['item'].iloc[found.argmin()]!r}. Give the candidates as a frame with that "
+            f"{shown(rows['item'].iloc[found.argmin()])}. Give the candidates as a frame with that "
             f"column, or pass context={{{column!r}: ...}} if it is the same for the whole page."
         )
     return pd.Categorical(values, BLOCKS) if column == "block" else pd.array(values.tolist())

@@ -16,6 +16,7 @@ from pmclick.decide.search import Order, Search
 from pmclick.decide.values import Worth
 from pmclick.logs import ClickLog, as_log
 from pmclick.logs.collapse import ranges
+from pmclick.logs.errors import shown
 
 if TYPE_CHECKING:
     from pmclick.api.fit import Fit
@@ -143,7 +144,7 @@ class _Page:
         self.fit, self.rows = fit, candidate_rows(fit, table, query, context)
         self._all = rows = self.rows
         if (repeated := rows["item"].duplicated()).any():
-            raise ValueError(f"Item {rows['item'][repeated].iloc[0]!r} is a candidate twice.")
+            raise ValueError(f"Item {shown(rows['item'][repeated].iloc[0])} is a candidate twice.")
         for name in ("query", "block"):
             if name in rows and rows[name].nunique() > 1:
                 raise ValueError(f"The items of one list share a {name}, and these have several.")

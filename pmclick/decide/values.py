@@ -11,6 +11,7 @@ import pandas as pd
 from pmclick.decide.candidates import on_pages
 from pmclick.logs.collapse import mix
 from pmclick.logs.columns import OUTCOMES
+from pmclick.logs.errors import shown
 from pmclick.posterior.noise import DRAWS
 from pmclick.posterior.predict import Quantity
 from pmclick.terms.rows import hash_labels
@@ -87,14 +88,14 @@ def _amounts(rows: pd.DataFrame, value: Any) -> np.ndarray:
     finite = np.isfinite(amounts.to_numpy(float, na_value=np.nan))
     if not finite.all():
         item = rows["item"].iloc[finite.argmin()]
-        raise ValueError(f"The value of a click on item {item!r} is missing or not a number.")
+        raise ValueError(f"The value of a click on item {shown(item)} is missing or not a number.")
     return amounts.to_numpy(float)
 
 
 def _by_item(rows: pd.DataFrame, values: pd.Series) -> pd.Series:
     items = pd.Index(hash_labels(values.index.to_series()))
     if not items.is_unique:
-        raise ValueError(f"Item {values.index[items.duplicated()][0]!r} has two values.")
+        raise ValueError(f"Item {shown(values.index[items.duplicated()][0])} has two values.")
     return values.set_axis(items).reindex(hash_labels(rows["item"]))
 
 

@@ -59,7 +59,8 @@ def compare(
         fits: The fits, by name.
         log: Held-out rows with their clicks.
         by: Compare within groups: a column, `"query_frequency"`, `"rho"`, a list of these, or a
-            label for each row. Floats with many values are cut into tenths.
+            label for each row. A Series goes by its index, if that has the log's labels. Floats
+            with many values are cut into tenths.
         conditional: Rank by the likelihood given the clicks above, and not the marginal one.
 
     Returns:
@@ -115,6 +116,9 @@ def _labels(fits: list[Predicts], log: ClickLog, by: Any) -> pd.Series:
     if not isinstance(by, str):
         if len(by) != len(log):
             raise ValueError(f"by has {len(by):,} labels for {len(log):,} rows.")
+        index = log.frame.index
+        if isinstance(by, pd.Series) and index.is_unique and index.isin(by.index).all():
+            by = by.reindex(index)
         column = pd.Series(by, name=getattr(by, "name", None) or "group").reset_index(drop=True)
     elif by in ("query_frequency", "rho") and by not in log.frame:
         values = next((v for fit in fits if (v := fit.per_query(by, log)) is not None), None)

@@ -25,6 +25,9 @@ MAX_ROWS = 20_000_000
 SAMPLE_ROWS = 500_000
 HEAD_ROWS = 1000
 _LOTS = 2**40
+# The plan's columns for the roles that the engine reads itself.
+_READ_AS = {"position": "slot", "time": "clock", "click_time": "click_clock"}
+_SPACES = " \t\r\n\u00a0"
 
 # Takes a table under the input's names, its `columns=`, and options that replace the user's.
 type Check = Callable[..., ClickLog]
@@ -61,11 +64,11 @@ def named_table(engine: Engine, table: pa.Table, names: dict[str, str]) -> pd.Da
 def _canonical(column: str) -> nw.Expr:
     """Drop the spaces around an id and the `.0` after an integer, as `canonical_labels` does."""
     given = nw.col(column)
-    text = given.str.strip_chars()
+    text = given.str.strip_chars(_SPACES)
     is_integer = text.str.contains("^-?(0|[1-9][0-9]*)[.]0$")
     clean = nw.when(is_integer).then(text.str.replace_all(".0", "", literal=True)).otherwise(text)
     # Cleaning every id would double the time of a scan.
-    odd = given < "!", *(given.str.ends_with(end) for end in (".0", *" \t\r\n"))
+    odd = [given < "!", given > "~", *map(given.str.ends_with, (".0", *_SPACES))]
     return nw.when(nw.any_horizontal(*odd, ignore_nulls=True)).then(clean).otherwise(given)
 
 
@@ -145,16 +148,24 @@ class LazyLog(ClickLog):
         if all(self.head.source[self.mapping[role]].dtype.kind in "iufM" for role in unread):
             return True
         some = nw.any_horizontal(*unread.values(), ignore_nulls=True)
-        return not self.engine.count(self.plan.head(HEAD_ROWS).filter(some))
+        if self.engine.count(self.plan.head(HEAD_ROWS).filter(some)):
+            return False
+        # An engine takes the day of 13/01/24 for its year.
+        clocks = {role: _READ_AS[role] for role in unread if role != "position"}
+        table = self.fetch(self.plan.head(HEAD_ROWS), [*self.columns.values(), *clocks.values()])
+        frame = self.checked(table, complete=True).frame
+        return all(
+            np.allclose(table[ours].to_numpy(), clock(frame[role]), 0, 1e-3, equal_nan=True)
+            for role, ours in clocks.items()
+        )
 
     def _unread(self) -> dict[str, nw.Expr]:
         """For each role that the engine reads itself, mark the values that it cannot."""
-        read = {"position": "slot", "time": "clock", "click_time": "click_clock"}
-        given = {role: nw.col(self.columns[role]) for role in read if role in self.columns}
+        given = {role: nw.col(self.columns[role]) for role in _READ_AS if role in self.columns}
         present = {role: ~values.is_null() for role, values in given.items()}
         if "click_time" in given:  # most rows have none, and may say so in words
             present["click_time"] = given["click_time"].cast(nw.String).str.contains("[0-9]")
-        return {role: nw.col(read[role]).is_null() & present[role] for role in given}
+        return {role: nw.col(_READ_AS[role]).is_null() & present[role] for role in given}
 
     def checked(self, table: pa.Table, **options: Any) -> ClickLog:
         """Put fetched rows, with any of the log's columns, through the usual checks."""
@@ -308,7 +319,9 @@ class LazyLog(ClickLog):
             return self
         self.require("time", "since and until select by time")
         self.require_times()
-        plan, times = self.plan, self.head.frame["time"]
+        # A number's unit is told from its size, and the sample has both ends of the log.
+        is_number = self.head.source[self.mapping["time"]].dtype.kind in "iuf"
+        plan, times = self.plan, (self.sample if is_number else self.head).frame["time"]
         for name, value in (("since", since), ("until", until)):
             if value is not None:
                 bound = float(clock(pd.Series([time_bound(name, value, times)]))[0])

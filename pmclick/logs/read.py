@@ -166,7 +166,10 @@ def _lazily(engine: Engine, reading: Reading, check: Check, required: bool) -> L
         grouped = reading.decimal == "," and time and head[time].dtype != checked.source[time].dtype
         if not grouped and log.reads_own_head():
             return log
-        problem = "its positions must be plain numbers, and its times numbers or ISO 8601"
+        problem = (
+            "its positions must be plain numbers, and its times numbers or ISO 8601 like "
+            "2024-03-31T14:05"
+        )
     if required or engine.count(plan) > MAX_ROWS:
         raise LogError(
             f"To read this log lazily, {problem}. Write it so, or pass lazy=False to read it all "

@@ -62,6 +62,7 @@ class Posterior:
         counts: The collapsed training log, or None in a slim fit.
         pages: A sample of whole training pages, for checks. None without pages or in a slim fit.
         time: When the counts stand, on the log's clock, for fading them.
+        dated: Whether that clock is of dates and not of plain numbers, if that is known.
         examination: Its labels and draws, once they have been worked out.
         parts: The variation that each part explains, once it has been worked out.
         conversion: The model of what follows a click, once it has been fitted.
@@ -89,6 +90,7 @@ class Posterior:
     familiar: float = 0.0
     pages: ClickLog | None = None
     time: float | None = None
+    dated: bool | None = None
     sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
     examination: tuple[pd.DataFrame, np.ndarray] | None = None
     parts: pd.DataFrame | None = None

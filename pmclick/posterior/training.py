@@ -17,11 +17,12 @@ _ROLES_KEPT = ("page", "block", "depth", "click", "impressions", "weight")
 
 
 class Training(NamedTuple):
-    """Three fields of `Posterior`, and the share of the counts that an earlier fit saw."""
+    """Four fields of `Posterior`, and the share of the counts that an earlier fit saw."""
 
     counts: ClickLog
     pages: ClickLog | None
     time: float | None
+    dated: bool | None = None
     familiar: float = 0.0
 
 
@@ -32,9 +33,10 @@ def summarise(spec: Spec, log: ClickLog, half_life: Any = None) -> Training:
         times, length = half_lives(log, half_life)
         time = float(times.max())
         fading = 0.5 ** ((time - times) / length).clip(max=MOST_HALF_LIVES)
-    elif "time" in frame and frame["time"].notna().all():
-        weights = impressions(frame) + 1e-9 if "impressions" in frame else None
-        time = float(np.average(clock(frame["time"]), weights=weights))
+    elif "time" in frame and (known := frame["time"].notna().to_numpy()).any():
+        rows = slice(None) if known.all() else known
+        weights = impressions(frame)[rows] + 1e-9 if "impressions" in frame else None
+        time = float(np.average(clock(frame["time"])[rows], weights=weights))
     if "page" in frame:
         names = [*_ROLES_KEPT, *spec.columns, *["time"] * ("@period" in spec.columns)]
         kept = frame[frame.columns.intersection(names)]
@@ -43,7 +45,8 @@ def summarise(spec: Spec, log: ClickLog, half_life: Any = None) -> Training:
         pages = some_pages(ClickLog.unchecked(kept), PAGES_KEPT)
     log = spec.prepare(log, training=True)
     log = log if fading is None else scaled(log, fading)
-    return Training(collapse(log, spec.kept(log), spec.reads), pages, time)
+    dated = None if time is None else frame["time"].dtype.kind == "M"
+    return Training(collapse(log, spec.kept(log), spec.reads), pages, time, dated)
 
 
 def extend(earlier: Posterior, log: ClickLog, half_life: Any = None) -> Training:
@@ -55,6 +58,11 @@ def extend(earlier: Posterior, log: ClickLog, half_life: Any = None) -> Training
         log.require("conversion", "the fit has seen conversions, and they would be lost")
     if "block" in spec.kept(old):
         log.require("block", "the fit has seen blocks")
+    elif "item" in spec.unit and "block" in log.frame and log.frame["block"].nunique() > 1:
+        raise LogError(
+            "This log has ads and organic results, and the fit's had no 'block', so it would mix "
+            "them. Fit both logs afresh, or update with the rows of one block."
+        )
     timed = earlier.time is not None and "time" in log.frame
     if (
         half_life is not None
@@ -67,6 +75,12 @@ def extend(earlier: Posterior, log: ClickLog, half_life: Any = None) -> Training
         )
     new = summarise(spec, log, half_life if timed else None)
     counts, time = new.counts, new.time
+    reads_clock = half_life is not None or "@period" in spec.columns
+    if reads_clock and {earlier.dated, new.dated} == {True, False}:
+        raise LogError(
+            "One log's 'time' has dates and the other's plain numbers, so their rows cannot be put "
+            "in order. Write the times as they were for the fit."
+        )
     if half_life is not None and not timed:
         old = scaled(old, 0.5 ** (1 / half_life))
     sizes = [float(part.frame["impressions"].sum()) for part in (old, counts)]
@@ -88,8 +102,9 @@ def extend(earlier: Posterior, log: ClickLog, half_life: Any = None) -> Training
         pages = concatenate(*map(some_pages, (earlier.pages, pages), shares))
     both = concatenate(old, counts)
     before, kept, after = (part.frame["impressions"].sum() for part in (earlier.counts, old, both))
+    dated = earlier.dated if new.dated is None else new.dated
     familiar = float(kept / max(before, after))
-    return Training(collapse(both, spec.kept(both), spec.reads), pages, time, familiar)
+    return Training(collapse(both, spec.kept(both), spec.reads), pages, time, dated, familiar)
 
 
 def query_frequency(counts: ClickLog, log: ClickLog) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 from pmclick.browsing import Browsing
 from pmclick.logs import ClickLog, LogError
 from pmclick.logs.collapse import Reads
-from pmclick.terms import Input, Intercept, Sum
+from pmclick.terms import Drift, Input, Intercept, Sum
 from pmclick.terms.inputs import Key
 from pmclick.terms.rows import DERIVED, MOST_CLICKS_COUNTED
 
@@ -52,6 +52,11 @@ class Spec:
                 "term that reads them."
             )
         return bound
+
+    def after(self, log: ClickLog) -> "Spec":
+        """Return the bound model once it has been updated with this log."""
+        terms = (t.after(log) if isinstance(t, Drift) else t for t in self.relevance.terms)
+        return replace(self, relevance=Sum(tuple(terms)))
 
     @property
     def uniform(self) -> bool:
@@ -138,7 +143,7 @@ class Spec:
             log = log.assign(user=pd.Categorical.from_codes(np.full(len(log), -1), []))
         for column in self.columns:
             if not column.startswith("@"):
-                log.require(column, f"this model reads it. {advice}")
+                log.require(column, "this model reads it")
         made: dict[str, np.ndarray] = {}
         for source in self.inputs:
             made |= source.observe(log) if training else source.prepare(log)

@@ -23,21 +23,23 @@ class Steps(Bag):
     """The steps that the row's labels have taken up to its period. The last column is the period.
 
     The training log is cut into `PERIODS` equal periods. Later ones grow longer and longer.
+    A row with no time is in the `latest`: just after that log, or at the end of an update.
     """
 
     start: float = 0.0
     span: float = 1.0
+    # Kept out of the name, under which a fit has what it learned.
+    latest: int = field(default=PERIODS, repr=False)
 
     def prepare(self, log: ClickLog) -> dict[str, np.ndarray]:
         if "time" not in log.frame and "@period" in log.frame:
             return {}
         if "time" not in log.frame:
-            return {"@period": np.full(len(log), PERIODS, np.int8)}
-        # A row with no time is taken to be from just after the training log.
-        elapsed = np.nan_to_num((clock(log.frame["time"]) - self.start) / self.span, nan=1.01)
+            return {"@period": np.full(len(log), self.latest, np.int8)}
+        elapsed = (clock(log.frame["time"]) - self.start) / self.span
         later = PERIODS + 3 * np.log2(elapsed.clip(1, 1e3))
         period = np.where(elapsed > 1, later, (elapsed * PERIODS).clip(0, PERIODS - 1))
-        return {"@period": period.astype(np.int8)}
+        return {"@period": np.nan_to_num(period, nan=self.latest).astype(np.int8)}
 
     def bags(self, rows: Rows) -> Bags:
         period = rows.column("@period").ravel().astype(np.int64)
@@ -57,6 +59,7 @@ class Drift(Term):
     by: tuple[str, ...] = ()
     start: float = field(default=0.0, repr=False)
     span: float = field(default=1.0, repr=False)
+    latest: int = field(default=PERIODS, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "by", names(self.by))
@@ -66,11 +69,17 @@ class Drift(Term):
         if not has_duration(log):
             raise LogError("Column 'time' never changes, so the log shows no drift. Leave it out.")
         start, end = clock(log.frame["time"].agg(["min", "max"]))
-        return replace(self, start=float(start), span=float(end - start))
+        return replace(self, start=float(start), span=float(end - start), latest=PERIODS)
 
     @property
     def inputs(self) -> tuple[Steps]:
-        return (Steps((*self.by, "@period"), self.start, self.span),)
+        return (Steps((*self.by, "@period"), self.start, self.span, self.latest),)
+
+    def after(self, log: ClickLog) -> "Drift":
+        """Return the term once it has seen this log too."""
+        return replace(
+            self, latest=int(self.inputs[0].prepare(log)["@period"].max(initial=self.latest))
+        )
 
     def logits(self, scope: Scope) -> Array:
         name = "_".join([*self.by, "drift"])
