@@ -169,6 +169,12 @@ def test_a_short_update_follows_its_pairs_and_keeps_their_intervals(fitted, spli
     assert (ours["sd"] / expected["sd"]).quantile([0.05, 0.95]).between(0.85, 1.15).all()
 
 
+def test_vectors_start_afresh_once_the_log_has_grown(fitted, split):
+    fit, (old, new) = fitted("cmma", "ads"), split("ads")
+    expected = pc.CMMA().fit(concatenate(old, old)).predict(new)
+    assert (abs(fit.update(old).ctr(new) - expected["ctr"]) / expected["sd"]).mean() < 0.02
+
+
 def test_the_covariance_is_measured_again_after_a_change_or_much_growth(fitted, split):
     fit, new = fitted("dbn", "dbn"), split("dbn")[1].split(0.3)[0]
     changed = pc.ClickLog(new.to_frame().assign(click=1), complete=True)

@@ -45,11 +45,9 @@ def infer(
     rng, design = np.random.default_rng(seed), Design.of(spec, training.counts)
     density = CellDensity(design) if spec.factors else PageDensity(design)
     guide = first_guide(density, rng)
-    familiar = 0.0
-    if earlier is not None:
-        familiar = earlier.familiar * training.familiar
-        warm_start(guide, density, earlier, familiar)
-    outcome = fit_guide(density, guide, rng, spread=method != "map", warm=earlier is not None)
+    familiar = 0.0 if earlier is None else earlier.familiar * training.familiar
+    warm = earlier is not None and warm_start(guide, density, earlier, familiar)
+    outcome = fit_guide(density, guide, rng, spread=method != "map", warm=warm)
 
     stats: dict[str, np.ndarray] = {}
     if method == "mcmc":

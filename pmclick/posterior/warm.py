@@ -14,11 +14,14 @@ from pmclick.terms.scope import stretch
 _LEAST_FAMILIAR = 0.8
 
 
-def warm_start(guide: Guide, density: Density, earlier: Posterior, familiar: float) -> None:
-    """Move the guide to the earlier posterior, for every site and label that it had.
+def warm_start(guide: Guide, density: Density, earlier: Posterior, familiar: float) -> bool:
+    """Move the guide to the earlier posterior, if that is a safe start. Return whether it was.
 
     `familiar` is the share of the counts that were there when its covariance was measured.
     """
+    # A dimension that less data could not support has shrunk to a saddle, and would stay there.
+    if familiar < _LEAST_FAMILIAR and density.kinds().factor.any():
+        return False
     keeps_spread = earlier.axes is not None and len(earlier.axes) == density.shared
     if density.local + density.free:
         keeps_spread &= earlier.method == "svi" and familiar >= _LEAST_FAMILIAR
@@ -64,6 +67,7 @@ def warm_start(guide: Guide, density: Density, earlier: Posterior, familiar: flo
         responders = np.flatnonzero(loadings.any(axis=1))
         mixing = np.eye(density.shared)[density.shared - loadings.shape[1] :]
         guide.earlier = Spread(earlier.axes, responders, loadings[responders].T, mixing)
+    return True
 
 
 def _matching(old: pd.DataFrame, new: pd.DataFrame) -> np.ndarray:
