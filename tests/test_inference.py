@@ -166,6 +166,9 @@ def test_a_short_update_follows_its_pairs_and_keeps_their_intervals(fitted, spli
         abs(ctr - expected["ctr"]) / expected["sd"] for ctr in (ours["ctr"], fit.ctr(new))
     )
     assert gap.mean() < 0.6 * before.mean()
+    # Two refits alone can differ by nearly this much, so each side averages two seeds.
+    ours += pc.MODELS[model]().fit(old, seed=1).update(new, seed=1).predict(new)
+    expected += pc.MODELS[model]().fit(both, seed=1).predict(new)
     assert (ours["sd"] / expected["sd"]).quantile([0.05, 0.95]).between(0.85, 1.15).all()
 
 
