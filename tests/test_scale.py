@@ -332,11 +332,12 @@ def test_executors_get_whole_pages(monkeypatch):
 
 
 @pytest.mark.xdist_group("spark")
-def test_spark_fits_and_scores(spark, fitted, split, tmp_path):
+@pytest.mark.parametrize("page", [int, str])
+def test_spark_fits_and_scores(page, spark, fitted, split, tmp_path):
     (train, test), expected = split("position"), fitted("pbm", "position")
     frames = []
     for name, log in {"train": train, "test": test}.items():
-        rows = log.to_frame().astype({"page": str}).assign(n=range(len(log)), CTR=1)
+        rows = log.to_frame().astype({"page": page}).assign(n=range(len(log)), CTR=1)
         rows.to_parquet(tmp_path / name, index=False)
         frames.append(spark.read.parquet(str(tmp_path / name)).repartition(2))
     np.testing.assert_allclose(pc.PBM().fit(frames[0]).ctr(test), expected.ctr(test), rtol=0.01)

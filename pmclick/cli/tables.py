@@ -12,7 +12,8 @@ import pyarrow.parquet
 
 from pmclick.cli.messages import printable, say
 from pmclick.cli.outputs import table_format
-from pmclick.logs.frames import is_list_type, without_bytes
+from pmclick.logs.frames import without_bytes
+from pmclick.logs.list_cells import holds_lists
 from pmclick.storage import replacing
 from pmclick.threads import in_threads, threads
 
@@ -82,7 +83,7 @@ def _write_delimited(table: pd.DataFrame, file: Any, separator: str) -> None:
 
 
 def _as_text(column: pd.Series) -> pd.Series:
-    if isinstance(column.dtype, pd.ArrowDtype) and is_list_type(column.dtype.pyarrow_dtype):
+    if holds_lists(column):
         column = pd.Series(column.tolist(), dtype=object)  # NumPy would abridge a long list
     return without_bytes(column).astype("str")
 

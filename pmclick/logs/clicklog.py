@@ -37,7 +37,7 @@ class ClickLog:
         table: The columns of `frame`, as arrays.
         mapping: Our names mapped to the input's.
         notes: Sentences that say what was rounded, capped or left out.
-        feature_text: Each feature's place in `source`, and its values as a file spelled them.
+        feature_text: For each feature that was read as numbers, its place in `source` and its text.
     """
 
     table: Table

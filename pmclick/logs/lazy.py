@@ -319,9 +319,10 @@ class LazyLog(ClickLog):
             return self
         self.require("time", "since and until select by time")
         self.require_times()
-        # A number's unit is told from its size, and the sample has both ends of the log.
-        is_number = self.head.source[self.mapping["time"]].dtype.kind in "iuf"
-        plan, times = self.plan, (self.sample if is_number else self.head).frame["time"]
+        plan, times = self.plan, self.head.frame["time"]
+        if times.dtype.kind == "M" and self.head.source[self.mapping["time"]].dtype.kind in "iuf":
+            # A number's unit is told from its size, and the sample has both ends of the log.
+            times = self.sample.frame["time"]
         for name, value in (("since", since), ("until", until)):
             if value is not None:
                 bound = float(clock(pd.Series([time_bound(name, value, times)]))[0])

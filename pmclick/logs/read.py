@@ -121,8 +121,8 @@ def read_log(
         roles = reading.roles(table).values()
         log.feature_text = tuple(
             (n, text.iloc[:, n].array)
-            for n, kind in enumerate(text.dtypes)
-            if kind == "str" and table.columns[n] not in roles
+            for n, (before, after) in enumerate(zip(text.dtypes, table.dtypes, strict=False))
+            if before == "str" and after != "str" and table.columns[n] not in roles
         )
     if not keeps_index:
         # Line numbers served the messages, but would misalign with the user's own frames.
