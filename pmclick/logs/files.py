@@ -136,7 +136,7 @@ def _stacked(tables: dict[str, pd.DataFrame], format: str | None) -> pd.DataFram
     unsigned = {n for t in tables.values() for n, kind in t.dtypes.items() if kind == np.uint64}
     parts = []
     for table in tables.values():
-        signed = {name for name, kind in table.dtypes.items() if kind == np.int64}
+        signed = {name for name, kind in table.dtypes.items() if kind in (np.int32, np.int64)}
         kinds = {name: "uint64" for name in signed & unsigned if table[name].min() >= 0}
         parts.append(table.astype(kinds | dict.fromkeys(signed - in_all, "Int64")))
     return pd.concat(parts, ignore_index=True).set_axis(index)

@@ -81,7 +81,7 @@ class LazyLog(ClickLog):
         plan: The rows. With times, it has them in `clock`, as `merge.clock` gives them.
         names: The input's name for each of its columns in the plan.
         columns: The plan's column for each of the log's.
-        page: The plan's column that is equal within a page, however its id is spelled, if any.
+        page: The plan's column that is equal within a page, however its id is spelled, or "".
         head: The first rows, checked.
         roles: The `columns=` under which `check` reads any of its rows alike.
     """
@@ -105,7 +105,7 @@ class LazyLog(ClickLog):
         self.columns = {role: column_of[name] for role, name in self.mapping.items()}
         self.columns |= {f"input_{n}" if n in ROLES else n: column_of[n] for n in features}
         position = f"try_cast({self.columns['position']} AS DOUBLE)"
-        self.plan, self.page = engine.derive(plan, slot=position), self.columns.get("page")
+        self.plan, self.page = engine.derive(plan, slot=position), self.columns.get("page", "")
         if self.page and self._is_text(self.page):
             self.plan, self.page = self.plan.with_columns(page=_canonical(self.page)), "page"
         if "time" in self.columns:

@@ -45,7 +45,7 @@ def collapse_lazily(
     if pages:
         units, by = _by_page(log, plan, keys), ["kind"]
         by += ["uneven"] * ("weight" in log.columns)
-        example = {"example": nw.col(str(log.page)).min(), "size": nw.col("size").max()}
+        example = {"example": nw.col(log.page).min(), "size": nw.col("size").max()}
     else:
         units, by, example = plan, keys, {"row": nw.col("row").min()}
         if log.page:
@@ -72,7 +72,7 @@ def _present(log: LazyLog, names: Sequence[str]) -> list[str]:
 def _with_derived(log: LazyLog, columns: Sequence[str], pages: bool) -> tuple[LazyLog, list[str]]:
     """Work out what a row takes from its page: its list's depth, and its click's turn."""
     if "click_time" in columns and "click_time" in log.columns:
-        turn = nw.col("click_clock").rank("dense").over(str(log.page))
+        turn = nw.col("click_clock").rank("dense").over(log.page)
         log = log.with_role("click_time", log.plan.with_columns(turn=turn), "turn")
     if "depth" in columns and "depth" not in log.columns and log.page and not pages:
         lists = log.page, *_present(log, ["block"])
@@ -92,9 +92,9 @@ def _by_page(log: LazyLog, plan: Plan, keys: list[str]) -> Plan:
     if "time" in log.columns:
         totals["clock"] = nw.col("clock").min()
     if "weight" not in log.columns:
-        return plan.group_by(str(log.page)).agg(**totals)
+        return plan.group_by(log.page).agg(**totals)
     plan, weight = engine.derive(plan, weighed=engine.hash([*keys, "weight"])), nw.col("weight")
-    pages = plan.group_by(str(log.page)).agg(
+    pages = plan.group_by(log.page).agg(
         weighed=nw.col("weighed").sum(), lightest=weight.min(), weight=weight.max(), **totals
     )
     # Pages with one weight merge whatever it is. Others merge only if all their weights agree.
@@ -131,14 +131,14 @@ def _count(
 
 def _examples(log: LazyLog, plan: Plan, kinds: pa.Table, columns: list[str]) -> pa.Table:
     """Fetch the rows of each kind's example page, with the kind's number."""
-    page = str(log.page)
-    wanted = log.engine.send(pa.table({page: kinds["example"], "number": np.arange(len(kinds))}))
-    return log.fetch(plan.join(wanted, page), [log.columns["page"], *columns, "number"])
+    wanted = pa.table({log.page: kinds["example"], "number": np.arange(len(kinds))})
+    chosen = plan.join(log.engine.send(wanted), log.page)
+    return log.fetch(chosen, [log.columns["page"], *columns, "number"])
 
 
 def _check_pages(log: LazyLog) -> None:
     """Check one page of each layout of slots, for a model that reads only rows."""
-    engine, page, slot = log.engine, str(log.page), _present(log, _SLOT)
+    engine, page, slot = log.engine, log.page, _present(log, _SLOT)
     query = engine.hash(_present(log, ["query"]) or ["1"])
     plan = engine.derive(log.plan, digest=engine.hash(slot), asked=query)
     pages = plan.group_by(page).agg(
