@@ -129,3 +129,10 @@ def test_a_failure_keeps_the_old_report_and_the_log(tmp_path, monkeypatch):
         write_report(totals(), tmp_path / "missing" / "report.html")
     assert old.read_text() == "old"
     assert os.listdir(tmp_path) == [old.name]
+
+
+def test_a_missing_time_does_not_undo_the_split_by_time(simulated):
+    frame = simulated("position").log.to_frame()[::-1]
+    frame["time"] = frame["time"].mask(frame["page"] == frame["page"].iloc[0])
+    result = study.Study.of(pc.ClickLog(frame), "pbm")
+    assert result.test.frame["time"].min() > frame["time"].quantile(0.79)

@@ -131,7 +131,7 @@ def test_times_may_gain_a_zone_in_a_later_file(table, tmp_path):
     later = table.assign(time=times + "+09:00", search_id="b" + table["search_id"])
     later.to_parquet(tmp_path / "b.parquet")
     logs = [pc.read_log(tmp_path, lazy=flag) for flag in (True, False)]
-    assert len(logs[0].between("2024-03-05")) == len(logs[1].between("2024-03-05"))
+    assert len({len(log.between("2024-03-05T00:00Z")) for log in logs}) == 1
     assert_same_counts(pc.PBM(), *logs, "1D")
 
 
@@ -313,6 +313,21 @@ def test_spark_splits_by_time(spark, table):
     log = pc.read_log(spark.createDataFrame(pa.Table.from_pandas(frame)))
     ours, expected = (each.split(0.3)[1].frame["page"] for each in (log, pc.read_log(frame)))
     assert sorted(ours) == sorted(expected)
+
+
+@pytest.mark.xdist_group("spark")
+def test_spark_reads_an_hour_that_its_zone_skips(spark):
+    times = ["2024-03-10 02:30:00.25", "2024-03-10 03:10:00.00"]
+    frame = pa.table({"item": ["a", "b"], "position": [1, 1], "time": times})
+    survey = pc.read_log(spark.createDataFrame(frame), lazy=True).survey
+    assert [survey.start, survey.end] == [pd.Timestamp(time).timestamp() for time in times]
+
+
+@pytest.mark.xdist_group("spark")
+def test_spark_is_not_scored_in_memory(spark, fitted):
+    frame = spark.createDataFrame(pa.table({"query": ["q"], "items": [["a", "b"]]}))
+    with pytest.raises(pc.LogError, match="one row for each item"):
+        fitted("pbm", "position").predict(frame)
 
 
 @pytest.mark.xdist_group("spark")

@@ -17,8 +17,9 @@ from pmclick.api.formula import formula
 from pmclick.diagnostics import Diagnosis, diagnose, inference_data
 from pmclick.evaluation.compare import By, evaluate
 from pmclick.inference.nuts import Sampling
-from pmclick.logs import ClickLog, as_log
+from pmclick.logs import ClickLog, as_log, read_log
 from pmclick.logs.collapse import Reads
+from pmclick.logs.frames import is_spark
 from pmclick.posterior import summaries
 from pmclick.posterior.build import Method, infer
 from pmclick.posterior.conversion import conversion_posterior
@@ -73,7 +74,9 @@ class Fit:
 
         A Spark DataFrame is scored on its executors, and comes back with these columns added.
         """
-        log = as_log(log, clicks=conditional)
+        # Read into memory, a Spark DataFrame would get scores that nothing joins to its rows.
+        read = partial(read_log, lazy=True) if is_spark(log) else as_log
+        log = read(log, clicks=conditional)
         if log.on_spark:
             spec, light = self.posterior.spec, replace(self.posterior, counts=None, pages=None)
             whole_pages = spec.reads > Reads.ROW or "depth" in spec.columns

@@ -160,6 +160,8 @@ def compare(
     """Fit models to a log's earlier pages, and rank them on the later ones."""
     table_format(output)
     check_output(output, log, flags.events, *(fit or ()))
+    if not 0 < test_fraction < 1:
+        raise typer.BadParameter("it is between 0 and 1.", param_hint="--test-fraction")
     if fit and (model or feature or examination_by):
         raise typer.BadParameter(
             "saved fits are scored as they are. Leave out --model, --feature and --examination-by.",

@@ -16,7 +16,7 @@ from pmclick.logs.labels import without_unused
 from pmclick.logs.numerals import as_numbers
 from pmclick.logs.pages import Lists, check_not_selected, check_pages, find_lists, last_positions
 from pmclick.logs.table import Table
-from pmclick.logs.times import as_times
+from pmclick.logs.times import as_times, offsets
 
 
 class ClickLog:
@@ -130,6 +130,8 @@ class ClickLog:
     def require(self, column: str, why: str) -> None:
         """Raise a LogError that gives the reason `why` if the log lacks `column`."""
         if column not in self.table:
+            for role in (role for role, name in self.mapping.items() if name == column):
+                raise LogError(f"Column {column!r} is read as {role!r}. Use that name for it.")
             fix = f" Add it, or say which one it is with columns={{{column!r}: ...}}."
             reason = why.rstrip(".")
             raise LogError(
@@ -188,9 +190,9 @@ class ClickLog:
             times = times.groupby(self.frame["page"].array.codes).transform("min")
         keep = np.ones(len(self), bool)
         if since is not None:
-            keep &= (times >= time_bound("since", since, times)).to_numpy(bool)
+            keep &= (times >= time_bound("since", since, self)).to_numpy(bool)
         if until is not None:
-            keep &= (times < time_bound("until", until, times)).to_numpy(bool)
+            keep &= (times < time_bound("until", until, self)).to_numpy(bool)
         if not keep.any():
             raise LogError(
                 f"No row is in that period. Column 'time' runs from {times.min()} to {times.max()}."
@@ -269,8 +271,9 @@ def held_out(log: ClickLog, test_fraction: float) -> np.ndarray:
     return is_test[page]
 
 
-def time_bound(name: str, value: Any, times: pd.Series) -> Any:
+def time_bound(name: str, value: Any, log: ClickLog) -> Any:
     """Read `since` or `until` on the clock of the log's own times."""
+    times = log.frame["time"]
     try:
         given = pd.Series([value])
         bound = as_times(given) if times.dtype.kind in "Mm" else pd.Series(as_numbers(given))
@@ -282,4 +285,15 @@ def time_bound(name: str, value: Any, times: pd.Series) -> Any:
     moment = bound.iloc[0]
     if times.dtype.kind != "M":
         return moment
-    return moment.tz_convert(times.dt.tz) if moment.tz else moment.tz_localize(times.dt.tz)
+    if moment.tz:
+        return moment.tz_convert(times.dt.tz)
+    written = log.source.get(log.mapping.get("time")) if times.dt.tz else None
+    if written is None or written.dtype.kind != "O":
+        return moment.tz_localize(times.dt.tz)
+    spelled = [f"{moment:%Y-%m-%d %H:%M:%S.%f}{offset}" for offset in offsets(written)]
+    if len(moments := as_times(pd.Series(spelled)).unique()) > 1:
+        raise LogError(
+            f"The log's times have several offsets from UTC, so {name}={value!r} needs one too. "
+            f"Write it like {moment:%Y-%m-%dT%H:%M}{offsets(written)[0]}."
+        )
+    return moments[0]

@@ -162,8 +162,9 @@ class Spark(Engine):
     def seconds(self, sql: str, zoned: bool) -> str:
         if zoned:
             return f"unix_micros(try_cast({sql} AS TIMESTAMP)) / 1e6"
-        time = f"try_cast({sql} AS TIMESTAMP_NTZ)"
-        return f"timestampdiff(MICROSECOND, TIMESTAMP_NTZ'1970-01-01', {time}) / 1e6"
+        # timestampdiff goes through the session's zone, which lacks an hour in spring.
+        since = f"try_cast({sql} AS TIMESTAMP_NTZ) - TIMESTAMP_NTZ'1970-01-01'"
+        return f"cast(cast({since} AS DECIMAL(20, 6)) AS DOUBLE)"
 
     def send(self, table: pa.Table) -> Plan:
         return nw.from_native(self._session.createDataFrame(table))

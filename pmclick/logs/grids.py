@@ -102,7 +102,7 @@ def _summaries(table: pd.DataFrame, reading: Reading) -> np.ndarray:
     unshown = np.zeros(len(table), bool)
     if {"item", "position", "impressions"} <= set(given):
         total |= _says_total(given["item"]) & incomplete
-        total |= _covers_others(given, _says_total(given["item"]) & ~total, total)
+        total |= _covers_others(given, total)
         unshown = (given["impressions"] == "0").to_numpy() & ~total
         unshown &= ~given["position"].str.contains("[1-9]").to_numpy() | incomplete
         unshown &= reading.first_position == 1 or incomplete
@@ -117,17 +117,28 @@ def _says_total(values: pd.Series) -> np.ndarray:
     return values.astype("str").str.fullmatch(_TOTAL).to_numpy(bool)
 
 
-def _covers_others(
-    given: dict[str, pd.Series], suspects: np.ndarray, totals: np.ndarray
-) -> np.ndarray:
-    """Tell a total from an item of that name: it has the impressions of the other rows."""
-    if not suspects.any():
-        return suspects
+def _covers_others(given: dict[str, pd.Series], totals: np.ndarray) -> np.ndarray:
+    """Tell a total from an item or a query of that name: it has the impressions of other rows."""
+    items = _says_total(given["item"]) & ~totals
+    queries = _says_total(given["query"]) & ~totals & ~items if "query" in given else totals & False
+    if not (items | queries).any():
+        return items
     text = pd.Index(given["impressions"])
-    shown = np.fmax(parse(text, "."), parse(text, ","))
-    others = pd.Series(np.where(suspects | totals, 0, shown))
-    queries = given["query"].factorize()[0] if "query" in given else np.zeros(len(text))
-    within = others.groupby(queries).transform("sum").to_numpy()
+    shown = np.nan_to_num(np.fmax(parse(text, "."), parse(text, ",")))
+    others = pd.Series(np.where(items | totals, 0, shown))
+    whole_report = queries & (2 * shown == others.sum())
+    others[whole_report] = 0
+    query = given["query"].factorize()[0] if "query" in given else np.zeros(len(text))
+    within = others.groupby(query).transform("sum").to_numpy()
     # A report's grand total may also count rows that the export left out.
     covers = np.where((within > 0) & ("query" in given), shown == within, shown >= others.sum())
-    return suspects & (covers | given["item"].str.contains(":").to_numpy())
+
+    run = np.cumsum(items | totals)
+    sums = np.bincount(run, others)
+    for run_sum in sums[run - 1], sums[run]:  # of the rows above each, and of those below
+        is_subtotal = items & (shown == run_sum)
+        # An item's impressions match by chance only now and then.
+        covers |= is_subtotal & (2 * is_subtotal.sum() > (items & ~covers | is_subtotal).sum())
+    # Ad platforms end with totals of their networks, such as "Total: Search".
+    at_end = np.cumsum(others.to_numpy()[::-1])[::-1] == 0
+    return whole_report | items & (covers | at_end & given["item"].str.contains(":").to_numpy(bool))

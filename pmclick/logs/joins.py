@@ -9,12 +9,17 @@ import pandas as pd
 from pmclick.logs.cells import with_numbers
 from pmclick.logs.columns import ROLES, find_roles, plain
 from pmclick.logs.errors import COUNT_FROM_ONE, LogError, listed, refuse, row_name, shown
+from pmclick.logs.frames import without_bytes
 from pmclick.logs.labels import as_labels, canonical_labels
+from pmclick.logs.list_cells import holds_lists
 from pmclick.logs.numerals import as_numbers, spellings
 from pmclick.logs.reading import Reading
 from pmclick.logs.times import as_times
 
 _ACTION_NAMES = {"action", "actionname", "actiontype", "event", "eventname", "eventtype"}
+# These hold actions only if one of their values is a click.
+_VAGUE_NAMES = {"type", "kind", "activity", "activitytype", "interaction", "interactiontype"}
+_MOST_ACTIONS = 30
 _CLICK_ACTIONS = {"click", "clicked", "clickthrough", "onclick", "resultclick", "adclick"}
 
 
@@ -127,19 +132,42 @@ def _only_clicks(
     keep = np.ones(len(events), bool)
     if "click" in roles:
         keep &= as_numbers(events[roles["click"]]) > 0
-    for name in events.columns:
-        if plain(name) in _ACTION_NAMES and len(events):
-            codes, actions = spellings(events[name])
-            is_click = actions.map(plain).isin(_CLICK_ACTIONS)
-            if not is_click.any():
-                raise LogError(
-                    f"Column {name!r} has {listed(actions)} but no 'click'. Call the clicks that, "
-                    "or remove the column from a table that holds only clicks."
-                )
-            keep &= np.append(is_click, False)[codes]
-            others = listed(actions[~is_click])
-            reading.count((~keep).sum(), f"Events other than clicks ({others}), left out")
+    for name in _action_columns(events, roles) if len(events) else ():
+        codes, actions = spellings(events[name])
+        is_click = actions.map(plain).isin(_CLICK_ACTIONS)
+        if not is_click.any():
+            raise LogError(
+                f"Column {name!r} has {listed(actions)} but no 'click'. Call the clicks that, "
+                "or remove the column from a table that holds only clicks."
+            )
+        keep &= np.append(is_click, False)[codes]
+        others = listed(actions[~is_click])
+        reading.count((~keep).sum(), f"Events other than clicks ({others}), left out")
     return events[keep]
+
+
+def _action_columns(events: pd.DataFrame, roles: dict[str, Hashable]) -> list[Hashable]:
+    """Return the columns that say which events are clicks."""
+    named = [name for name in events.columns if plain(name) in _ACTION_NAMES]
+    if named or "click" in roles:
+        return named
+    found = [n for n, values in events.items() if n not in roles.values() and _has_click(values)]
+    if named := [name for name in found if plain(name) in _VAGUE_NAMES]:
+        return named
+    if found:
+        raise LogError(
+            f"In the table of clicks, column {found[0]!r} has 'click' among other values. Rename "
+            "it to 'event_type' if it says which events are clicks, or else remove it."
+        )
+    return []
+
+
+def _has_click(values: pd.Series) -> bool:
+    """Say whether a column has a few words, of which one is a click."""
+    if values.dtype.kind != "O" or holds_lists(values):
+        return False
+    words = pd.Index(without_bytes(values).astype("str").dropna().unique())
+    return 1 < len(words) <= _MOST_ACTIONS and words.map(plain).isin(_CLICK_ACTIONS).any()
 
 
 def _shared_codes(values: pd.Series, wanted: pd.Series) -> tuple[np.ndarray, np.ndarray]:

@@ -319,13 +319,13 @@ class LazyLog(ClickLog):
             return self
         self.require("time", "since and until select by time")
         self.require_times()
-        plan, times = self.plan, self.head.frame["time"]
-        if times.dtype.kind == "M" and self.head.source[self.mapping["time"]].dtype.kind in "iuf":
-            # A number's unit is told from its size, and the sample has both ends of the log.
-            times = self.sample.frame["time"]
+        plan, some = self.plan, self.head
+        if some.frame["time"].dtype.kind == "M" != some.source[self.mapping["time"]].dtype.kind:
+            # The first rows may not show a number's unit, or all the offsets of text.
+            some = self.sample
         for name, value in (("since", since), ("until", until)):
             if value is not None:
-                bound = float(clock(pd.Series([time_bound(name, value, times)]))[0])
+                bound = float(clock(pd.Series([time_bound(name, value, some)]))[0])
                 plan, late = self._began(plan, nw.col("clock") >= bound, name)
                 plan = plan.filter(late if name == "since" else ~late).drop(name, strict=False)
         log = self._of(plan)

@@ -102,6 +102,11 @@ def lengths(lists: pa.Array) -> np.ndarray:
 
 def _split(text: pd.Series, separator: str | None) -> pa.Array:
     text = text.str.strip()
+    refuse(
+        text.str.startswith("c("),
+        text,
+        "that is a list as R prints it. Join its elements with | before saving.",
+    )
     cells = pa.array(text.where(text != ""))
     separator = separator or find_separator(text)
     if separator == " ":

@@ -63,6 +63,10 @@ class Reading:
         return rows
 
     def count(self, number: int | np.integer, what: str) -> None:
-        """Note how many of something there were, if any."""
-        if number:
-            self.notes.append(f"{what}: {number:,}.")
+        """Note how many of something there were, if any. The counts of several files add up."""
+        if not number:
+            return
+        for earlier in [note for note in self.notes if note.startswith(f"{what}: ")]:
+            self.notes.remove(earlier)
+            number += int(earlier.removeprefix(what).strip(": .").replace(",", ""))
+        self.notes.append(f"{what}: {number:,}.")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pmclick.logs.columns import find_roles, plain
 from pmclick.logs.errors import MAX_POSITION, LogError
+from pmclick.logs.numerals import MISSING, spellings
 from pmclick.logs.reading import Reading
 
 UNKNOWN_ITEM = "(unknown)"
@@ -59,8 +60,14 @@ def unpack_slots(table: pd.DataFrame, slots: Slots, reading: Reading) -> pd.Data
         rows[stem] = stacked.array.take(slot * len(table) + page)
     roles = reading.roles(rows)
     filled = rows[[roles["item"]] if "item" in roles else list(slots)].notna().any(axis="columns")
-    if "click" in roles:  # a click on an empty slot is for the checks to refuse
-        filled |= rows[roles["click"]].astype("str").str.contains("[1-9]|(?i:true)")
+    clicked = np.zeros(len(rows), bool)
+    if "click" in roles:
+        clicked = rows[roles["click"]].astype("str").str.contains("[1-9]|(?i:true)").to_numpy(bool)
+    filled |= clicked  # a click on an empty slot is for the checks to refuse
+    if "item" in roles and rows[roles["item"]].dtype == "str":
+        marked = _marked_empty(rows[roles["item"]], clicked, len(numbers))
+        reading.count(marked.sum(), "Slots with a mark such as NULL for their item, left out")
+        filled &= ~marked
     rows = reading.add_pages(rows, page)
     if "position" not in roles:
         position = np.array(numbers)[slot] - min(numbers[0], 1) + reading.first_position
@@ -69,3 +76,17 @@ def unpack_slots(table: pd.DataFrame, slots: Slots, reading: Reading) -> pd.Data
         rows = reading.add(rows, item=UNKNOWN_ITEM)
         reading.notes.append("The slots have no item ids, so only features tell items apart.")
     return rows[filled.to_numpy()]
+
+
+def _marked_empty(items: pd.Series, clicked: np.ndarray, depth: int) -> np.ndarray:
+    """Find the slots whose item is a mark for a missing value.
+
+    An item may be called NA, but it is then clicked somewhere, or shown above another.
+    """
+    codes, words = spellings(items)
+    is_mark = np.append(words.isin(MISSING), True)
+    above_an_item = np.zeros((len(items) // depth, depth), bool)
+    above_an_item[:, :-1] = ~is_mark[codes].reshape(-1, depth)[:, 1:]
+    is_null = np.append(words.isin(["null", "\\n"]), False)
+    is_mark[codes[clicked | (above_an_item.ravel() & ~is_null[codes])]] = False
+    return is_mark[codes] & (codes >= 0)

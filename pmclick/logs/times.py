@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pmclick.logs.errors import refuse
 from pmclick.logs.numerals import MISSING, WHICH_MARK, cast_text, parse, spellings
@@ -16,6 +17,8 @@ _DAY_AND_MONTH = _START + r"(\d\d?)[/.-](\d\d?)[/.-](\d\d|\d{4})\b"
 _SHORT_DATE = _START + r"(\d\d[/.-]\d\d?[/.-]\d\d)\b.*"
 # A date with all of its parts. Without one, a parser would fill in today's.
 _DATED = r"\d{4}[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d\d|\d{8}|\d.*[a-z]{3}.*\d|[a-z]{3}.*\d{4}"
+_TWO_DATES = r"\d{4}[/.-]\d\d?[/.-]\d.*\d{4}[/.-]\d\d?[/.-]\d"
+_OFFSET = r"(?i):\d\d(?:\.\d+)?\s?(?:gmt|utc)?(?P<offset>[+-]\d\d?(?::?\d\d)?)"
 _YEAR = r"(199[5-9]|20\d\d)"
 _MONTH_AND_YEAR = rf"^(0?[1-9]|1[0-2])[/.-]{_YEAR}$"
 _DIGITS_AND_YEAR = rf"^(0?[1-9]|[12]\d|3[01])(0[1-9]|[12]\d|3[01]){_YEAR}$"
@@ -44,6 +47,12 @@ def as_times(values: pd.Series, dayfirst: bool | None = None) -> pd.Series:
     else:
         times = _from_text(text, dayfirst, refuse_text)
     return pd.Series(times.array.take(codes, allow_fill=True), values.index, name=values.name)
+
+
+def offsets(values: pd.Series) -> list[str]:
+    """Return the distinct offsets from UTC that times were written with. `as_times` drops them."""
+    written = pc.extract_regex(pa.array(values.dropna().astype("str")), _OFFSET)
+    return [offset or "Z" for offset in pc.unique(pc.struct_field(written, 0)).to_pylist()]
 
 
 def _from_iso(values: pd.Series) -> pd.Series | None:
@@ -94,6 +103,7 @@ def _dates(numbers: pd.Series) -> pd.Series:
 
 
 def _from_text(text: pd.Index, dayfirst: bool | None, refuse_text: Refuse) -> pd.Series:
+    refuse_text(text.str.contains(_TWO_DATES), "that is two dates. Keep one, such as the first.")
     if not (text.isna() | text.str.fullmatch(_ISO)).all():
         text = _year_first(text, dayfirst, refuse_text)
     # dateutil takes GMT+2 as POSIX does, for two hours behind. Browsers and people mean ahead.

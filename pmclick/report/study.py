@@ -12,6 +12,7 @@ from pmclick.api.fit import Fit
 from pmclick.api.model import ClickModel
 from pmclick.evaluation.compare import compare
 from pmclick.logs import ClickLog
+from pmclick.logs.clicklog import held_out
 from pmclick.logs.collapse import impressions
 from pmclick.program.spec import MAX_DEPTH
 
@@ -41,7 +42,7 @@ class Study:
     @classmethod
     def of(cls, log: ClickLog, models: Any) -> "Study":
         models = named_models(default_models(log) if models is None else models)
-        if "time" in log.frame and log.frame["time"].isna().any():
+        if "time" in log.frame and log.frame["time"].isna().all():
             log = ClickLog.unchecked(log.frame.drop(columns="time"))
         thinned = is_aggregated(log) and (
             "time" not in log.frame or log.frame["time"].nunique() < 5
@@ -112,7 +113,13 @@ def _preferred(models: dict[str, ClickModel], order: list[str]) -> str:
 
 def _split(log: ClickLog) -> tuple[ClickLog, ClickLog] | None:
     units = log.frame["page"].nunique() if "page" in log.frame else len(log)
-    return log.split(HELD_OUT) if units * HELD_OUT >= 1 else None
+    if units * HELD_OUT < 1:
+        return None
+    times = log.frame.get("time")
+    # A page with no time is not known to be late, so it is for training.
+    dated = log if times is None else log.assign(time=times.fillna(times.min()))
+    is_test = held_out(dated, HELD_OUT)
+    return log.take(~is_test), log.take(is_test)
 
 
 def _thinned(log: ClickLog) -> tuple[ClickLog, ClickLog]:

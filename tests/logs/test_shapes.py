@@ -179,6 +179,34 @@ def test_only_click_events_count(write, rows):
     assert "'hover'" in log.notes[0]
 
 
+def test_a_column_of_actions_under_another_name(write, rows):
+    events = pd.DataFrame({"search_id": [1, 1, 2], "ad_id": ["b", "c", "b"]})
+    actions = ["click", "Click", "view"]
+    assert rows(read_log(write(SHOWN), events=events.assign(Type=actions))) == ROWS
+    assert read_log(write(SHOWN), events=events.assign(type=list("xyz"))).frame["click"].sum() == 3
+    with pytest.raises(LogError, match=r"'what' has 'click' among.*event_type"):
+        read_log(write(SHOWN), events=events.assign(what=actions))
+
+
+@pytest.mark.parametrize("mark", ["NULL", "\\N", "NA", "-"])
+@pytest.mark.parametrize("click", ["0", "NULL"])
+def test_slots_that_are_marked_as_empty(write, rows, mark, click):
+    slots = "item1,click1,item2,click2,item3,click3\n007,0,b,1,c,1\n"
+    log = read_log(write(f"{slots}b,0,d,0,{mark},{click}\n"))
+    assert rows(log) == ROWS
+    assert "such as NULL" in log.notes[-1]
+
+
+@pytest.mark.parametrize("page", ["NA,0,b,0", "b,0,NA,1"])
+def test_an_item_in_a_slot_may_be_called_na(write, page):
+    assert len(read_log(write(f"item1,click1,item2,click2\na,0,NA,0\n{page}\n"))) == 4
+
+
+def test_lists_as_r_prints_them_are_refused(write):
+    with pytest.raises(LogError, match=r"line 2.*as R prints"):
+        read_log(write('query,items\nq,"c(""a"", ""b"")"\n'))
+
+
 def test_clicks_by_position_must_count_from_the_same_start(write, rows):
     events = pd.DataFrame({"search_id": 1, "rank": [2, 3]})
     assert rows(read_log(write(SHOWN), events=events)) == ROWS

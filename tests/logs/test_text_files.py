@@ -197,6 +197,52 @@ def test_an_item_may_be_called_total(write):
     assert read_log(write(report)).frame["impressions"].tolist() == [100, 150, 30, 60]
 
 
+DAYS = ["1,a,1,10,1\n1,b,1,10,2\n", "2,a,5,30,1\n2,b,1,10,2\n"]
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        f"Day,Ad\n{DAYS[0]}1,Total,2,20,1.5\n{DAYS[1]}2,Total,6,40,1.2\n,Grand Total,8,60,1.3\n",
+        f"Day,Ad\n1,Total,2,20,1.5\n{DAYS[0]}2,Total,6,40,1.2\n{DAYS[1]}",
+        f"Query,Ad\n{DAYS[0]}{DAYS[1]}Total,All,8,60,1.3\n",
+        f"Day,Ad\n{DAYS[0]}{DAYS[1]}2,Total: Search,7,50,1.3\n2,Total: Display,1,10,1\n",
+        "Day,Ad\n1,Total: Body DVD,1,10,1\n1,b,1,10,2\n" + DAYS[1],
+    ],
+    ids=["below", "above", "as a query", "by network", "a product"],
+)
+def test_subtotals(write, report):
+    log = read_log(write(report.replace(",Ad", ",Ad,Clicks,Impressions,Position")))
+    assert log.frame["impressions"].tolist() == [10, 10, 30, 10]
+
+
+def test_the_notes_of_several_files_add_up(write):
+    paths = [write(CLEAN + "Total,,,,2,\n", name) for name in ("1.csv", "2.csv")]
+    log = read_log(paths[0].parent, columns={"page": None})
+    assert log.notes == ("Total rows left out: 2.",)
+
+
+def test_a_period_is_on_the_clock_of_the_times_as_written(write):
+    times = ["2024-03-04T20:00:00-08:00", "2024-03-05T20:00:00-08:00"]
+    log = read_log(write(timed(*times)))
+    assert log.between("2024-03-05", "2024-03-06").source["time"].tolist() == times[1:]
+    assert log.between("2024-03-05T00:00Z", "2024-03-06").source["time"].tolist() == times
+    log = read_log(write(timed(*times, "2024-03-15T20:00:00-07:00")))
+    with pytest.raises(LogError, match=r"several offsets.*2024-03-05T00:00-08:00"):
+        log.between("2024-03-05")
+    assert len(log.between("2024-03-05T00:00-08:00")) == 2
+
+
+def test_a_range_of_dates_is_refused(write):
+    with pytest.raises(LogError, match=r"line 2.*two dates"):
+        read_log(write(timed("2024-03-01 - 2024-03-07")))
+
+
+def test_a_column_with_a_role_goes_by_that_name(write):
+    with pytest.raises(LogError, match="'date' is read as 'time'"):
+        read_log(write("item,position,date\na,1,2024-03-01\n")).require("date", "it is named")
+
+
 def timed(*times):
     return "item;position;time\n" + "".join(f"a;1;{time}\n" for time in times)
 
