@@ -80,7 +80,8 @@ def satisfaction():
 def widths():
     """SVI's interval widths over NUTS's, on 5k pages of up to four results."""
     rows = {}
-    for model, name in ("pbm", "position"), ("ubm", "ubm"), ("dbn", "dbn"), ("frm", "frm"):
+    stories = {"pbm": "position", "ubm": "ubm", "dbn": "dbn", "frm": "frm", "cmma": "ads"}
+    for model, name in stories.items():
         train, test = getattr(pc.simulate, name)(5_000, queries=100, depth=4, items=40).log.split(
             0.2
         )
@@ -96,6 +97,7 @@ def widths():
             "greatest ratio": ratio.max(),
             "least site": (ours["sd"] / exact["sd"]).min(),
             "largest gap in sd": (abs(ours["mean"] - exact["mean"]) / exact["sd"]).max(),
+            "mean CTR": fits[0].ctr(test).mean() / fits[1].ctr(test).mean(),
             "divergences": fits[1].posterior.sample_stats["diverging"].sum(),
         }
     return table(rows)

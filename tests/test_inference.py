@@ -10,8 +10,9 @@ from scipy import stats
 from scipy.special import expit
 
 import pmclick as pc
-from pmclick.inference import steps
+from pmclick.inference import nuts, steps
 from pmclick.logs.merge import concatenate
+from pmclick.posterior import build
 from pmclick.posterior.training import summarise
 from pmclick.program import pages
 from pmclick.program.blocks import deal
@@ -388,3 +389,12 @@ def test_pairs_that_were_shown_once_say_nothing_of_the_concentration(quick_compi
     for site, prior in ("concentration", (2.5, 1.5)), ("satisfaction_concentration", (1.5, 1.0)):
         draws = np.log(fit.posterior.draws[site])
         np.testing.assert_allclose([draws.mean(), draws.std()], prior, atol=0.05)
+
+
+def test_the_centre_of_sampled_effects_is_a_typical_draw(fitted):
+    posterior = fitted("pbm", "position").posterior
+    density = CellDensity(Design.of(posterior.spec, posterior.counts))
+    points = np.zeros((1, 5, density.shared))
+    points[..., density.layout.places["concentration"].span] = np.c_[[0, 6, 3, 1, 5]]
+    centre = build._typical_point(density, nuts.Chains(points, {}, None))
+    np.testing.assert_array_equal(centre, points[0, 2])

@@ -31,6 +31,7 @@ type Method = Literal["svi", "map", "mcmc"]
 _SVI_BATCHES = 4
 _BASIS = 8
 _ANCHORS = 24
+_CANDIDATES = 32
 
 
 def infer(
@@ -53,6 +54,8 @@ def infer(
     if method == "mcmc":
         sampling = sampling or nuts.Sampling()
         chains = nuts.sample(density, guide, rng, sampling)
+        if isinstance(density, CellDensity) and density.local:
+            guide.mean = _typical_point(density, chains)
         draws, stats = _sampled(density, guide, chains), chains.stats
         tables, basis = {}, np.zeros((0, sampling.chains * sampling.draws + 1), np.float32)
         loadings, axes = None, guide.axes
@@ -126,6 +129,18 @@ def _site_draws(density: Density, points: np.ndarray) -> dict[str, np.ndarray]:
             table = _table(density, name, points.T)
             draws[name] = unstretch(table) if layout.is_straightened(name) else table
     return draws
+
+
+def _typical_point(density: CellDensity, chains: nuts.Chains) -> np.ndarray:
+    """Return a draw to serve as the centre: one at which the pairs are as sure as at most.
+
+    A pair's posterior is exact at the centre, and errs the more the further a draw is from it. With
+    effects, the guide's mean can be far from every draw.
+    """
+    points = chains.points.reshape(-1, chains.points.shape[-1])
+    points = points[:: -(-len(points) // _CANDIDATES)].astype(float)
+    sureness = np.log([density.moments(point)[1] for point in points], dtype=np.float32)
+    return points[((sureness - sureness.mean(axis=0)) ** 2).sum(axis=1).argmin()]
 
 
 def _sampled(density: Density, guide: Guide, chains: nuts.Chains) -> dict[str, np.ndarray]:
