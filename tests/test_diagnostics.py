@@ -287,3 +287,13 @@ def test_curves_with_other_keys_are_averaged_to_the_common_ones(fitted):
     curves = pc.diagnostics.compare_posteriors(*fits).examination
     assert list(curves["position"]) == [1, 2, 3, 4]
     np.testing.assert_allclose(curves["difference"], 0, atol=0.03)
+
+
+def test_a_slim_fit_has_no_log_to_average_its_curve_over(fitted, tmp_path):
+    fitted("ubm", "position").save(tmp_path / "slim.nc", slim=True)
+    both = pc.diagnostics.compare_posteriors(
+        fitted("pbm", "position"), pc.load(tmp_path / "slim.nc")
+    )
+    assert both.examination.empty
+    assert both.summary.loc["relevance", "correlation"] > 0.99
+    assert "Largest disagreements" in repr(both)

@@ -72,3 +72,11 @@ def test_a_series_of_groups_goes_by_its_index():
     expected = pc.compare(fits, rows, by="position")["log_likelihood"].tolist()
     for by in frame["position"], rows["position"].to_numpy():
         assert pc.compare(fits, rows, by=by)["log_likelihood"].tolist() == expected
+
+
+def test_what_cannot_be_compared_is_refused(fitted):
+    totals = {"page": 1, "item": ["a", "b"], "position": [1, 2], "impressions": 9, "click": 2}
+    with pytest.raises(TypeError, match="takes fits"):
+        pc.compare({"PBM": pc.PBM()}, pd.DataFrame(totals))
+    with pytest.raises(pc.LogError, match="aggregated row"):
+        pc.compare({"DBN": fitted("dbn", "dbn")}, pd.DataFrame(totals), conditional=True)

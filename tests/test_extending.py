@@ -76,6 +76,52 @@ def test_an_own_input_may_give_flags():
     assert column[0] != column[1] == column[2]
 
 
+@dataclass(frozen=True, repr=False)
+class Slope(pc.terms.Term):
+    source: pc.terms.Input
+    site: str = "slope"
+    entry: object = (..., 0)
+
+    @property
+    def inputs(self):
+        return (self.source,)
+
+    def logits(self, scope):
+        return scope.sample(self.site, dist.Normal()) * scope.value(self.source)[self.entry]
+
+
+@dataclass(frozen=True, repr=False)
+class Scaled(pc.terms.Number):
+    factor: float = 1.0
+
+
+X, Y = pc.terms.Number("x"), pc.terms.Number("y")
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (pc.ClickModel(relevance=Slope(X) + Slope(Y)), "site named 'slope'"),
+        (pc.ClickModel(relevance=Slope(X, "intercept")), "site named 'intercept'"),
+        (pc.ClickModel(relevance=Slope(Scaled("x")) + Slope(Scaled("x", 2), "b")), "repr=False"),
+        (pc.ClickModel(relevance=Slope(pc.terms.Number(("x", "y")))), "takes one column"),
+        (pc.ClickModel(relevance=Slope(X, entry=...)), "two values to a row"),
+        (pc.ClickModel(relevance=Slope(pc.terms.Log("x"), entry=...)), "'x' has 0"),
+        (pc.ClickModel(Buying(), examination_by="y"), "no rate that differs by 'y'"),
+    ],
+)
+def test_parts_that_would_mislead_are_refused(model, message):
+    rows = {"page": 1, "item": ["a", "b"], "position": [1, 2], "click": [1, 0]}
+    with pytest.raises(ValueError, match=message):
+        model.fit(pd.DataFrame(rows | {"x": [0, 1], "y": [2, 3]}))
+
+
+def test_a_number_can_follow_from_the_page():
+    page = pd.DataFrame({"page": 1, "item": list("abc"), "position": [1, 2, 3], "click": [1, 0, 0]})
+    source = pc.terms.Number("@distance")
+    assert source.learn(Rows.of(pc.ClickLog(page)))["mean"][0] == pytest.approx(4 / 3)
+
+
 def test_a_new_browsing_recovers_its_rates(docs):
     means = docs.two_rates.parameters()["mean"]
     np.testing.assert_allclose(means[["after_skip", "after_click"]], [0.85, 0.4], atol=0.04)
@@ -197,6 +243,29 @@ def click(clicks):
     numpyro.sample("click", clicks)
 
 
+def second_outcome(data):
+    numpyro.sample("top", dist.Bernoulli(p := rate()), obs=data.position == 0)
+    click(dist.Bernoulli(p))
+
+
+def test_a_fit_is_held_to_the_code_that_it_was_fitted_with(quick_compilation):
+    @dataclass  # and so is not hashable
+    class Decay:
+        power: float
+
+        def __call__(self, data):
+            click(dist.Bernoulli(rate() / data.rank**self.power))
+
+    log = pd.DataFrame({"item": "a", "position": [1, 2], "impressions": 100, "click": [40, 15]})
+    function, fits = Decay(0.0), []
+    for function.power in (1.0, 2.0):
+        fits.append(pc.Program(function).fit(log, "map"))
+        top, second = fits[-1].ctr(log)
+        assert top / second == pytest.approx(2**function.power)
+    with pytest.raises(ValueError, match="something else than when it was fitted"):
+        fits[0].simulate(log)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -209,6 +278,9 @@ def click(clicks):
         (lambda data: click(dist.Bernoulli(numpyro.param("p", 0.1))), r"numpyro\.param"),
         (lambda data: click(dist.Bernoulli(numpyro.sample("x", dist.Bernoulli(0.5)))), "discrete"),
         (lambda data: click(ChainClicks(rate() * data.shown, 1.0, 1.0)), "pages=True"),
+        (lambda data: click(dist.Bernoulli(rate() / data.rank.mean())), "the other rows"),
+        (lambda data: click(dist.Bernoulli(rate() / (2 - (data.click is None)))), "on data.click"),
+        (second_outcome, "'top' is observed for each row"),
     ],
 )
 def test_programs_that_would_mislead_are_refused(split, function, message):

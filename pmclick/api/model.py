@@ -16,6 +16,7 @@ from pmclick.inference.nuts import Sampling
 from pmclick.logs import ClickLog, as_log
 from pmclick.posterior.build import Method
 from pmclick.program.generative import program
+from pmclick.program.mistakes import refuse_mistakes
 from pmclick.program.runtime import compile_cache
 from pmclick.program.sharding import sharded
 from pmclick.program.spec import Spec
@@ -105,6 +106,7 @@ class ClickModel:
         log.require("click", "a model is fitted to clicks")
         with compile_cache(), sharded(devices, (method, seed, sampling)):
             spec = self.bind(log.sample)
+            refuse_mistakes(spec)
             return Fit(
                 self.name, estimate(spec, summarise(spec, log, half_life), method, seed, sampling)
             )

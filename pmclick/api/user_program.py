@@ -29,9 +29,17 @@ from pmclick.posterior.training import query_frequency
 from pmclick.program.runtime import compile_cache
 from pmclick.programs import fitting, training
 from pmclick.programs.data import IDS, Coding, Data
+from pmclick.programs.pinned import Pinned
 from pmclick.programs.predicting import row_draws, simulated_clicks
 from pmclick.programs.record import Record
-from pmclick.programs.running import CLICK, Function, density, find_sites, run
+from pmclick.programs.running import (
+    CLICK,
+    Function,
+    check_rows_stand_alone,
+    density,
+    find_sites,
+    run,
+)
 from pmclick.storage import StorageError, write
 from pmclick.terms.base import names
 
@@ -76,6 +84,7 @@ class Program:
         with compile_cache(), jax.enable_x64(True):
             # This generator compiles in half the time of the default one.
             sites, key = find_sites(self.function, coding), jax.random.key(seed, impl="rbg")
+            check_rows_stand_alone(self.function, coding)
             model = partial(density, self.function)
             arguments = jax.device_put(training.weighted(coding, counts))
             if method == "mcmc":
@@ -110,7 +119,9 @@ class Program:
         with compile_cache(), jax.enable_x64(True):
             shapes = _latent_shapes(find_sites(self.function, record.coding))
             if shapes != _latent_shapes(record.sites) or not np.allclose(
-                record.fingerprint(self.function), saved["fingerprint"], rtol=1e-4
+                record.fingerprint(Pinned(self.function, record.coding)),
+                saved["fingerprint"],
+                rtol=1e-4,
             ):
                 raise StorageError(
                     f"This program differs from {saved['name']!r} as it was fitted, so the saved "
@@ -131,7 +142,11 @@ class ProgramFit:
     """The posterior of a `Program`. Its methods are those of `Fit` with the same names."""
 
     def __init__(self, model: Program, record: Record) -> None:
-        self.model, self.record = model, record
+        self.model, self.record, self.function = (
+            model,
+            record,
+            Pinned(model.function, record.coding),
+        )
         self.name, self.method, self.reads_clicks = model.name, record.method, model.pages
 
     @cached_property
@@ -139,7 +154,7 @@ class ProgramFit:
         return self.record.some(np.arange(DRAWS) * self.record.size // DRAWS)
 
     def _rows(self, log: ClickLog, reduce: Callable, conditional: bool, draws: Any = None) -> Any:
-        parts = self.model.function, self.record.coding, draws or self._spaced_draws
+        parts = self.function, self.record.coding, draws or self._spaced_draws
         with compile_cache():
             return row_draws(*parts, log, reduce, conditional=conditional)
 
@@ -176,7 +191,7 @@ class ProgramFit:
         rng, log, record = np.random.default_rng(seed), as_log(log, clicks=False), self.record
         draw = record.some(rng.integers(record.size, size=1))
         with compile_cache():
-            clicks = simulated_clicks(self.model.function, record.coding, draw, log, rng)
+            clicks = simulated_clicks(self.function, record.coding, draw, log, rng)
         simulated = log.assign(click=clicks)
         simulated.mapping = log.mapping | {"click": "click"}
         return simulated
@@ -198,8 +213,8 @@ class ProgramFit:
             record = replace(record, counts=None, pages=None)
         saved = {"name": self.name, "features": model.features, "pages": model.pages}
         with compile_cache():
-            saved |= {"record": record.plain(), "fingerprint": record.fingerprint(model.function)}
-            write(path, "program", saved, record.inference_data(model.function))
+            saved |= {"record": record.plain(), "fingerprint": record.fingerprint(self.function)}
+            write(path, "program", saved, record.inference_data(self.function))
 
     def __repr__(self) -> str:
         outcome, sites = self.record.outcome, ", ".join(self.record.draws)
@@ -218,7 +233,7 @@ def _subject(fit: ProgramFit) -> Subject:
         record.outcome,
         record.counts,
         record.pages,
-        partial(record.inference_data, fit.model.function),
+        partial(record.inference_data, fit.function),
         lambda log: fit._rows(log, np.asarray, True, record.draws),
         lambda log, times: np.array([fit.simulate(log, n).frame["click"] for n in range(times)]),
     )

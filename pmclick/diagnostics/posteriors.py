@@ -92,8 +92,10 @@ def _pairs(table: pd.DataFrame) -> pd.DataFrame:
 def _by(keys: list[str], fit: Any, curve: pd.DataFrame, prob: float) -> pd.DataFrame:
     """Average a curve that has more keys, such as UBM's last click, over the training log."""
     counts = fit.posterior.counts
-    if len(curve.columns) == len(keys) + len(COLUMNS) or counts is None:
+    if len(curve.columns) == len(keys) + len(COLUMNS):
         return curve
+    if counts is None:
+        return curve[[*keys, *COLUMNS]].iloc[:0]
     if "page" in counts.frame:
         counts = typical_pages(counts, _PAGES_AVERAGED, keys)
     elif len(counts) > 10 * _PAGES_AVERAGED:

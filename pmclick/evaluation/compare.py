@@ -8,7 +8,7 @@ import pandas as pd
 
 from pmclick.evaluation.metrics import Scored, metrics
 from pmclick.logs import ClickLog, as_log
-from pmclick.logs.collapse import codes, impressions
+from pmclick.logs.collapse import codes, impressions, require_single_showings
 
 type By = str | Sequence[Any] | pd.Series | np.ndarray | None
 
@@ -67,9 +67,11 @@ def compare(
         The metrics; `difference`, the log likelihood less the best fit's; and `difference_se`, its
         paired standard error with a page as the unit, or a query where there are no pages.
     """
-    if not isinstance(fits, Mapping) or not fits:
+    if not (fits and isinstance(fits, Mapping) and all(hasattr(f, "ctr") for f in fits.values())):
         raise TypeError("compare takes fits by name, as in compare({'PBM': fit}, test).")
     log = as_log(log)
+    if conditional and "click" in log.frame and any(fit.reads_clicks for fit in fits.values()):
+        require_single_showings(log)
     scores = {name: score(fit, log) for name, fit in fits.items()}
     unit = codes(log.frame["page" if "page" in log.frame else "query"])
     if unit.min() == unit.max():

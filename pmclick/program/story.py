@@ -18,7 +18,7 @@ from pmclick.browsing.last_click import HistoryClicks
 from pmclick.browsing.position import click_probability, with_odds
 from pmclick.program.axes import barrier
 from pmclick.program.spec import RELEVANCE, Spec
-from pmclick.terms import Input, Scope
+from pmclick.terms import Input, Scope, Term
 from pmclick.terms.scope import Site
 
 # The largest of the curve's values is taken softly, to within about 1/this on the log scale.
@@ -153,7 +153,10 @@ class _Recorder(Scope):
 
     def _rows(self, source: Input, shape: tuple[int, ...]) -> Array:
         if source not in self.sources:
-            raise ValueError(f"A part reads {source!r}, and must list it in its `inputs`.")
+            raise ValueError(
+                f"A part reads {source!r}, and must list it in its `inputs`, or in `ratio_inputs` "
+                "if `log_ratios` reads it."
+            )
         return jnp.full(self.placeholder.shape + shape, self.placeholder.ravel()[0])
 
 
@@ -185,6 +188,22 @@ def sites(spec: Spec) -> Sites:
     with jax.ensure_compile_time_eval(), jax.enable_x64(False):
         every = [s._replace(prior=jax.tree.map(_off_numpy, s.prior)) for s in found.values()]
     return Sites(tuple(every), *told)
+
+
+def site_names(term: Term) -> set[str]:
+    """Return the names of a term's sites, and check that it gives one number to a row."""
+    found: dict[str, Site] = {}
+
+    def tell(slots: Array) -> None:
+        shape = jnp.shape(term.logits(_Recorder({}, slots, term.inputs, found)))
+        if shape not in ((), slots.shape):
+            raise ValueError(
+                f"{term!r} gives the shape {shape} for rows of the shape {slots.shape}. A Number "
+                "has two values to a row, of which [..., 0] is the column."
+            )
+
+    jax.eval_shape(tell, jax.ShapeDtypeStruct((3, 5), jnp.float32))
+    return set(found)
 
 
 def _off_numpy(value: Any) -> Any:

@@ -14,7 +14,8 @@ from pmclick.browsing import PageClicks
 from pmclick.logs import ClickLog
 from pmclick.logs.collapse import Reads, distinct, require_single_showings
 from pmclick.programs.data import Coding, Data
-from pmclick.programs.running import Function, run
+from pmclick.programs.pinned import Pinned
+from pmclick.programs.running import run
 
 type Draws = dict[str, np.ndarray]
 type Kind = Literal["marginal", "conditional", "sample"]
@@ -25,14 +26,15 @@ _SLOTS_IN_CALL = 2048, 16384
 _DRAWS_AT_ONCE = 16
 
 
-def _under(function: Function, draw: dict[str, Array], data: Data) -> tuple:
+def _under(function: Pinned, draw: dict[str, Array], data: Data) -> tuple:
     with handlers.substitute(data=draw):
         return run(function, data)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def slot_draws(function: Function, kind: Kind, draws: Draws, data: Data, given: Array) -> Array:
+def slot_draws(function: Pinned, kind: Kind, draws: Draws, data: Data, given: Array) -> Array:
     """Return each slot's result with the draws last. `given` has clicks, or coins to sample."""
+    function.require_unchanged()
 
     def one(draw: dict[str, Array]) -> Array:
         clicks = _under(function, draw, data)[0]
@@ -45,9 +47,9 @@ def slot_draws(function: Function, kind: Kind, draws: Draws, data: Data, given: 
     return jnp.moveaxis(jax.lax.map(one, draws, batch_size=_DRAWS_AT_ONCE), 0, -1)
 
 
-def deterministic_draws(
-    function: Function, coding: Coding, draws: Draws, names: list[str]
-) -> Draws:
+def deterministic_draws(function: Pinned, coding: Coding, draws: Draws, names: list[str]) -> Draws:
+    function.require_unchanged()
+
     def one(draw: dict[str, Array]) -> dict[str, Array]:
         sites = _under(function, draw, jax.tree.map(jnp.asarray, coding.example(3)))[1]
         return {name: sites[name]["value"] for name in names}
@@ -57,7 +59,7 @@ def deterministic_draws(
 
 
 def row_draws(
-    function: Function,
+    function: Pinned,
     coding: Coding,
     draws: Draws,
     log: ClickLog,
@@ -80,7 +82,7 @@ def row_draws(
 
 
 def simulated_clicks(
-    function: Function, coding: Coding, draw: Draws, log: ClickLog, rng: np.random.Generator
+    function: Pinned, coding: Coding, draw: Draws, log: ClickLog, rng: np.random.Generator
 ) -> np.ndarray:
     """Return new clicks for the log's rows under one draw."""
     shown = np.asarray(log.frame.get("impressions", 1), np.int64)
@@ -99,7 +101,7 @@ def require_columns(coding: Coding, log: ClickLog) -> None:
 
 
 def _in_calls(
-    function: Function,
+    function: Pinned,
     coding: Coding,
     kind: Kind,
     draws: Draws,

@@ -14,8 +14,9 @@ from pmclick.inference.guide import Outcome
 from pmclick.logs import ClickLog
 from pmclick.posterior.idata import MOST_LEVELS, data_tree
 from pmclick.programs.data import Coding
+from pmclick.programs.pinned import Pinned
 from pmclick.programs.predicting import Draws, deterministic_draws, slot_draws
-from pmclick.programs.running import Function, Site
+from pmclick.programs.running import Site
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,14 @@ class Record:
             sites={name: Site(*site) for name, site in values["sites"].items()},
         )
 
-    def fingerprint(self, function: Function) -> np.ndarray:
+    def fingerprint(self, function: Pinned) -> np.ndarray:
         """Return the program's answers for made-up rows, which show if its code has changed."""
         data = self.coding.example(16)
         clicks = np.arange(data.shown.size).reshape(data.shown.shape) % 3 == 0
         with jax.enable_x64(True):
             return np.asarray(slot_draws(function, "conditional", self.some([0]), data, clicks))
 
-    def inference_data(self, function: Function) -> xr.DataTree:
+    def inference_data(self, function: Pinned) -> xr.DataTree:
         """Return every site, with each table cut to a sample of the labels seen in training."""
         derived = [name for name, site in self.sites.items() if not site.latent]
         draws = self.draws | deterministic_draws(function, self.coding, self.draws, derived)

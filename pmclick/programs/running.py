@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,10 @@ from pmclick.browsing import PageClicks
 from pmclick.programs.data import Coding, Data
 
 CLICK = "click"
+_NO_CLICKS = (
+    "data.click is None in prediction. Clicks that depend on those above need pages=True and a "
+    "pc.browsing.PageClicks."
+)
 
 type Function = Callable[[Data], Any]
 
@@ -107,10 +112,10 @@ def _shapes(function: Function, data: Data) -> dict[str, tuple[bool, tuple[int, 
         jax.eval_shape(look, data)
     except (AttributeError, TypeError) as error:
         if "None" in str(error):
-            error.add_note(
-                "data.click is None in prediction. Clicks that depend on those above need "
-                "pages=True and a pc.browsing.PageClicks."
-            )
+            error.add_note(_NO_CLICKS)
+        raise
+    except KeyError as error:
+        error.add_note("data has only the columns named in pc.Program(function, features=[...]).")
         raise
     return found
 
@@ -134,11 +139,7 @@ def _check_indices(function: Function, coding: Coding) -> None:
     """Refuse a table that is smaller than its codes, since JAX would clamp them in silence."""
     data = coding.example(3)
     last = {name: np.full(data.shown.shape, size - 1) for name, size in coding.sizes.items()}
-
-    def look(data: Data) -> Array:
-        with handlers.seed(rng_seed=0), handlers.substitute(substitute_fn=_any_value):
-            return run(function, data)[0].mean
-
+    look = partial(mean_under_any_draw, function)
     checked = jax.jit(checkify.checkify(look, checkify.index_checks))
     if problem := checked(replace(data, codes=last))[0].get():  # type: ignore[arg-type]
         raise ValueError(
@@ -147,9 +148,51 @@ def _check_indices(function: Function, coding: Coding) -> None:
         )
 
 
+def check_rows_stand_alone(function: Function, coding: Coding) -> None:
+    """Refuse a program that would mean one thing in training and another in prediction."""
+    data = coding.example(7)
+    clicked = replace(data, click=np.ones(data.shown.shape, np.int32))  # type: ignore[arg-type]
+    fewer = jax.tree.map(lambda array: array[:3], data)
+
+    def observed(data: Data) -> dict[str, Array]:
+        return {
+            name: site["fn"].log_prob(site["value"])
+            for name, site in _under_any_draw(function, data)[1].items()
+            if site["type"] == "sample" and site["is_observed"] and name != CLICK
+        }
+
+    shapes = jax.eval_shape(observed, clicked)
+    other = jax.eval_shape(observed, jax.tree.map(lambda array: array[:3], clicked))
+    for name in (name for name in shapes if shapes[name].shape != other[name].shape):
+        raise ValueError(
+            f"Site {name!r} is observed for each row, but equal rows are merged and only 'click' "
+            "is counted with their impressions. Model it apart from the clicks."
+        )
+    means = jax.jit(lambda *each: [mean_under_any_draw(function, data) for data in each])
+    usual, with_clicks, of_fewer = jax.device_get(means(data, clicked, fewer))
+    if not np.allclose(usual, with_clicks, equal_nan=True):
+        raise ValueError(f"The program's probabilities depend on data.click. {_NO_CLICKS}")
+    if not np.allclose(usual[:3], of_fewer, equal_nan=True):
+        raise ValueError(
+            "A row's probability depends on the other rows, as with a mean over them. Those "
+            "differ in prediction. Use a constant: data.numbers is standardised already."
+        )
+
+
+def mean_under_any_draw(function: Function, data: Data) -> Array:
+    return jnp.broadcast_to(_under_any_draw(function, data)[0].mean, data.shown.shape)
+
+
+def _under_any_draw(function: Function, data: Data) -> tuple[dist.Distribution, dict[str, Any]]:
+    with handlers.block(), handlers.seed(rng_seed=0), handlers.substitute(substitute_fn=_any_value):
+        return run(function, data)
+
+
 def _any_value(site: Any) -> Any:
     """Stand in for a draw, which would take far longer to compile."""
-    if site["type"] != "sample" or site["is_observed"]:
+    if site["type"] != "sample" or site["is_observed"] or site["name"] == CLICK:
         return None
     prior = site["fn"]
-    return prior.support.feasible_like(jnp.zeros(prior.shape(site["kwargs"]["sample_shape"])))
+    constrain = dist.biject_to(prior.support)
+    shape = constrain.inverse_shape(prior.shape(site["kwargs"]["sample_shape"]))
+    return constrain(0.3 * jnp.cos(jnp.arange(np.prod(shape, dtype=int))).reshape(shape))

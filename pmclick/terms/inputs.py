@@ -43,6 +43,10 @@ class Input:
     # The shape of one row's floats.
     shape: ClassVar[tuple[int, ...]] = ()
 
+    def __post_init__(self) -> None:
+        if isinstance(self.columns, str):
+            object.__setattr__(self, "columns", (self.columns,))
+
     @cached_property
     def name(self) -> str:
         return repr(self)
@@ -117,7 +121,13 @@ class Log(Input):
     """The logarithm of a positive column, such as the position."""
 
     def encode(self, rows: Rows, state: pd.DataFrame) -> Values:
-        return np.log(rows.column(self.columns[0]).astype(float))
+        values = rows.numbers(self.columns[0])
+        if not (values > 0).all():
+            raise LogError(
+                f"Column {self.columns[0]!r} has {values[~(values > 0)][0]:g}, which has no "
+                "logarithm. Give every row a positive number."
+            )
+        return np.log(values)
 
 
 @dataclass(frozen=True)

@@ -132,6 +132,8 @@ class Rows:
 
     def numbers(self, name: str) -> np.ndarray:
         """Return a column as floats, with NaN where it is missing."""
+        if name in DERIVED:
+            return self.column(name).astype(float)
         column = self._stored(name)
         if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
             return self._own(column).astype(float)
