@@ -50,28 +50,6 @@ class ChainClicks(PageClicks):
 
         return self._down_the_page(step)
 
-    def tallied_log_prob(self, tally: Tally) -> Array:
-        """Return `log_prob` summed over each list's showings, of which it needs only the tally.
-
-        The user examined every slot down to the last click, so only what follows needs a recursion.
-        """
-
-        def step(quiet: Array, slot: tuple[Array, Array]) -> tuple[Array, Array]:
-            r, s = slot
-            return (1 - r) * (1 - s + s * quiet), quiet
-
-        arrays, g = (self.r, self.s, self.t, tally), self.g
-        r, s, t, tally = jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), arrays)
-        # The probability of no click from a slot down, for a user who examines that slot.
-        from_top, from_next = jax.lax.scan(step, jnp.ones_like(r[0]), (r, s), reverse=True)
-        by_slot = (
-            _log_power(r * (1 - t + t * from_next), tally.last)
-            + _log_power((1 - r) * s, tally.passed)
-            + _log_power(r * t, tally.went_on)
-        )
-        started = _log_power(g, (tally.passed + tally.clicks)[0])
-        return by_slot.sum(0) + started + _log_power(1 - g + g * from_top, tally.below[0])
-
     def _down_the_page(self, step: Callable, *more: Array) -> Array:
         arrays = jnp.broadcast_arrays(self.r, self.s, self.t, *more)
         start = jnp.broadcast_to(self.g, arrays[0].shape[:-1]).astype(self.r.dtype)
@@ -79,8 +57,32 @@ class ChainClicks(PageClicks):
         return jnp.moveaxis(jax.lax.scan(step, start, slots)[1], 0, -1)
 
 
+def tallied_log_prob(r: Array, s: Array, t: Array, g: Array, tally: Tally) -> Array:
+    """Return `ChainClicks.log_prob` summed over each list's showings. Slots are on the first axis.
+
+    The user examined every slot down to the last click, so only what follows needs a recursion.
+    """
+
+    def step(quiet: Array, slot: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, passed = slot
+        return left + passed * quiet, quiet
+
+    passed = (1 - r) * s
+    # The probability of no click from a slot down, for a user who examines that slot.
+    from_top, from_next = jax.lax.scan(
+        step, jnp.ones_like(r[0]), ((1 - r) * (1 - s), passed), reverse=True
+    )
+    by_slot = (
+        _log_power(r * (1 - t + t * from_next), tally.last)
+        + _log_power(passed, tally.passed)
+        + _log_power(r * t, tally.went_on)
+    )
+    started = _log_power(g, (tally.passed + tally.clicks)[0])
+    return by_slot.sum(0) + started + _log_power(1 - g + g * from_top, tally.below[0])
+
+
 def _log_power(p: Array, times: Array) -> Array:
-    return times * jnp.log(jnp.maximum(p, TINY))
+    return times * jnp.log(jnp.where(p > TINY, p, TINY))
 
 
 class Transitions(NamedTuple):

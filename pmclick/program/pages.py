@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from pmclick.browsing.base import Tally
+from pmclick.browsing.chain import tallied_log_prob
 from pmclick.logs.collapse import ranges
 from pmclick.program import story
 from pmclick.program.blocks import Arrays, Blocks, block_count, deal
@@ -32,12 +33,23 @@ class PageBlock(NamedTuple):
 
 
 def _block(spec: Spec, shared: Arrays, rows: Arrays, block: PageBlock) -> tuple[Array, None]:
-    rows, block = jax.tree.map(lambda array: array.swapaxes(0, 1), (rows, block))
-    slots = scope(shared, block.numbers, rows, story.sites(spec).rows)
-    latents = {name: rows[f"@{name}"] for name in spec.latents}
-    clicks: Any = story.page_clicks(spec, slots, rows["@curve"], latents, block.shown)
+    def told(rows: Arrays, numbers: Any, shown: Array) -> Any:
+        slots = scope(shared, numbers, rows, story.sites(spec).rows)
+        latents = {name: rows[f"@{name}"] for name in spec.latents}
+        return story.page_clicks(spec, slots, rows["@curve"], latents, shown)
+
     if isinstance(block.clicks, Tally):
-        return clicks.tallied_log_prob(block.clicks).sum(), None
+
+        def rates(*page: Any) -> list[Array]:
+            chain = told(*page)
+            return [chain.r, chain.s, chain.t, chain.g]
+
+        # Told for one list and mapped over the last axis, the story needs no transposes.
+        pages = jax.tree.map(lambda array: array[None], (rows, block.numbers, block.shown))
+        r, s, t, g = (rate[0] for rate in jax.vmap(rates, 2, -1)(*pages))
+        return tallied_log_prob(r, s, t, g, block.clicks).sum(), None
+    rows, block = jax.tree.map(lambda array: array.swapaxes(0, 1), (rows, block))
+    clicks = told(rows, block.numbers, block.shown)
     if block.clicks is None:
         return clicks.unclicked_log_prob(block.weight).sum(), None
     return clicks.weighted_log_prob(block.clicks, block.weight).sum(), None
