@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from pmclick.axes import IN_BOUNDS, barrier
 from pmclick.browsing.base import TINY, PageClicks
 
 # Up to this depth every order is summed over, through the 2^depth sets of slots already read.
@@ -60,37 +61,64 @@ class Subsets(NamedTuple):
         score, depth = jnp.exp(self.log_score), len(clicked)
         reading, total = jnp.ones_like(clicked[:1]), jnp.zeros_like(clicked[0])
         for step in range(depth):
-            outside, outside_next, source, slot = _layer(depth, step)
+            outside, outside_next = (_outside(depth, size) for size in (step, step + 1))
             unseen = partial(_product, outside_next.astype(score.dtype))
-            arriving = _rows(reading / _product(outside.astype(score.dtype), score), source)
+            leaving = reading / _product(outside.astype(score.dtype), score)
+            on_click, on_skip = (
+                _arrivals(_moves(depth, step), leaving, score * p) for p in (clicked, skipped)
+            )
             if self.turn is not None:
                 earlier = (self.turn[:, None] > self.turn) & (self.turn > 0)
-                waiting = unseen(earlier.astype(score.dtype))
-                arriving *= waiting[slot, np.arange(len(outside_next))] == 0
-            on_click, on_skip = (sum(arriving * _rows(score * p, slot)) for p in (clicked, skipped))
+                waiting = unseen(earlier.astype(score.dtype)) * (1 - outside_next.T[..., None])
+                on_click, on_skip = (p * (waiting.sum(axis=0) == 0) for p in (on_click, on_skip))
             total += (1 - stay[step]) * (on_click * (unseen(1 - unread) == 0)).sum(axis=0)
             reading = stay[step] * on_click + on_skip
         return total + reading[0]
 
 
-def _rows(array: Array, index: np.ndarray) -> Array:
-    """Return `array[index]`. On a GPU, a product's gradient is far cheaper than a look-up's."""
-    if jax.default_backend() == "cpu":
-        return array[index]
-    return _product(jax.nn.one_hot(index, len(array), dtype=array.dtype), array)
+type _Moves = tuple[tuple[int, int, int], ...]
 
 
 @cache
-def _layer(depth: int, size: int) -> tuple[np.ndarray, ...]:
-    """Return which slots are outside each set of this size and of the next.
+def _outside(depth: int, size: int) -> np.ndarray:
+    """Return which slots are outside each set of this size."""
+    sets = combinations(range(depth), size)
+    # JAX keeps an array at the precision that it first met, so this must not have 64 bits.
+    return np.array([[k not in held for k in range(depth)] for held in sets], np.int32)
 
-    Then, for each way to reach each of the next, the set that it comes from and the slot it adds.
-    """
+
+@cache
+def _moves(depth: int, size: int) -> _Moves:
+    """Return each way to read one more slot: the set reached, the set left and the slot."""
     now, after = (list(combinations(range(depth), n)) for n in (size, size + 1))
-    outside = [[[k not in held for k in range(depth)] for held in sets] for sets in (now, after)]
-    source = [[now.index(held[:i] + held[i + 1 :]) for held in after] for i in range(size + 1)]
-    # JAX keeps an array at the precision that it first met, so these must not have 64 bits.
-    return *(np.array(a, np.int32) for a in (*outside, source)), np.array(after, np.int32).T
+    return tuple(
+        (reached, now.index(held[:i] + held[i + 1 :]), slot)
+        for reached, held in enumerate(after)
+        for i, slot in enumerate(held)
+    )
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _arrivals(moves: _Moves, a: Array, b: Array) -> Array:
+    """Add a[j]·b[k] to row i for each (i, j, k) of `moves`. Every row has equally many."""
+    a, b = barrier((a, b))
+    ways = np.array(sorted(moves), np.int32).reshape(max(moves)[0] + 1, -1, 3)
+    products = (
+        a.at[j].get(**IN_BOUNDS) * b.at[k].get(**IN_BOUNDS) for _, j, k in ways.transpose(1, 2, 0)
+    )
+    return barrier(reduce(jnp.add, products))
+
+
+def _arrival_slopes(moves: _Moves, both: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    # These are sums of the same kind, where JAX's own would scatter, at over twice the cost.
+    a, b = both
+    return (
+        _arrivals(tuple((j, i, k) for i, j, k in moves), slope, b),
+        _arrivals(tuple((k, i, j) for i, j, k in moves), slope, a),
+    )
+
+
+_arrivals.defvjp(lambda moves, a, b: (_arrivals(moves, a, b), (a, b)), _arrival_slopes)
 
 
 class Race(NamedTuple):
@@ -184,6 +212,6 @@ class OrderedClicks(PageClicks):
 
     def unclicked_log_prob(self, weight: Array) -> Array:
         # With no click to stop at, the order does not matter.
-        skipped = jax.lax.optimization_barrier((1 - self.r).T)
+        skipped = barrier((1 - self.r).T)
         mass = 1 - self.gate + self.gate * reduce(jnp.multiply, skipped)
         return weight[:, 0] * jnp.log(jnp.maximum(mass, TINY))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pmclick.program.axes import barrier
+from pmclick.axes import barrier
 
 # Stirling's series is good to 4e-8 from here upwards, and Γ's recurrence steps up to it.
 _STEPS = 4

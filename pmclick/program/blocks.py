@@ -10,7 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.sharding import PartitionSpec
 
-from pmclick.program.axes import IN_BOUNDS
+from pmclick.axes import IN_BOUNDS
 from pmclick.program.layout import size_class
 from pmclick.program.sharding import AXIS, DEALT, Devices
 

@@ -12,8 +12,8 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions.transforms import Transform, biject_to
 
+from pmclick.axes import IN_BOUNDS, run_totals
 from pmclick.logs.collapse import inverted
-from pmclick.program.axes import IN_BOUNDS, run_totals
 from pmclick.program.design import Encoded, States
 from pmclick.program.spec import Spec
 from pmclick.program.story import sites

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pmclick.program import axes
+from pmclick import axes
 from pmclick.program.beta import log_moment
 from pmclick.program.story import Context
 

@@ -12,11 +12,11 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.typing import ArrayLike
 
+from pmclick.axes import barrier
 from pmclick.browsing import PageClicks, Slots
 from pmclick.browsing.chain import ChainClicks
 from pmclick.browsing.last_click import HistoryClicks
 from pmclick.browsing.position import click_probability, with_odds
-from pmclick.program.axes import barrier
 from pmclick.program.spec import RELEVANCE, Spec
 from pmclick.terms import Input, Scope, Term
 from pmclick.terms.scope import Site
