@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.typing import ArrayLike
 
+from pmclick import axes
 from pmclick.browsing.base import TINY, PageClicks, Slots, Tally
 from pmclick.browsing.position import (
     DepthCurve,
@@ -78,7 +79,7 @@ def tallied_log_prob(r: Array, s: Array, t: Array, g: Array, tally: Tally) -> Ar
         + _log_power(r * t, tally.went_on)
     )
     started = _log_power(g, (tally.passed + tally.clicks)[0])
-    return by_slot.sum(0) + started + _log_power(1 - g + g * from_top, tally.below[0])
+    return axes.total(by_slot, 0)[0] + started + _log_power(1 - g + g * from_top, tally.below[0])
 
 
 def _log_power(p: Array, times: Array) -> Array:

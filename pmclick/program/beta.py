@@ -9,6 +9,7 @@ from jax import Array
 from pmclick.axes import barrier
 
 # Stirling's series is good to 4e-8 from here upwards, and Γ's recurrence steps up to it.
+# The four steps are taken in pairs, as a(a + 3) and that plus 2, which halves the divisions.
 _STEPS = 4
 
 
@@ -24,12 +25,15 @@ def log_moment(a: Array, b: Array, s: Array, f: Array) -> Array:
 
 
 def _steps(a: Array, s: Array) -> Array:
-    return reduce(jnp.multiply, (1 + s / (a + step) for step in range(_STEPS)))
+    """Return the product of 1 + s / (a + step) over the steps."""
+    ends, rise = a * (a + 3), s * (2 * a + s + 3)
+    return (1 + rise / ends) * (1 + rise / (ends + 2))
 
 
 def _rise(a: Array, s: Array) -> Array:
     def series(x: Array) -> Array:
-        return (1 / 12 - (1 / 360 - 1 / 1260 / (x * x)) / (x * x)) / x
+        y = 1 / x
+        return (1 / 12 - (1 / 360 - y * y * (1 / 1260)) * (y * y)) * y
 
     a = a + _STEPS
     return (a - 0.5) * jnp.log1p(s / a) + series(a + s) - series(a)
@@ -47,9 +51,9 @@ def _digamma_rise(a: Array, s: Array) -> Array:
     """Return ψ(a + s) − ψ(a)."""
 
     def shortfall(a: Array) -> Array:
-        x = a + _STEPS
-        series = (0.5 + (1 / 12 - (1 / 120 - 1 / 252 / (x * x)) / (x * x)) / x) / x
-        return series + sum(1 / (a + step) for step in range(_STEPS))
+        y, ends = 1 / (a + _STEPS), a * (a + 3)
+        series = (0.5 + (1 / 12 - (1 / 120 - y * y * (1 / 252)) * (y * y)) * y) * y
+        return series + (2 * a + 3) * (1 / ends + 1 / (ends + 2))
 
     return jnp.log1p(s / (a + _STEPS)) + shortfall(a) - shortfall(a + s)
 
