@@ -142,11 +142,8 @@ class ProgramFit:
     """The posterior of a `Program`. Its methods are those of `Fit` with the same names."""
 
     def __init__(self, model: Program, record: Record) -> None:
-        self.model, self.record, self.function = (
-            model,
-            record,
-            Pinned(model.function, record.coding),
-        )
+        self.model, self.record = model, record
+        self.function = Pinned(model.function, record.coding)
         self.name, self.method, self.reads_clicks = model.name, record.method, model.pages
 
     @cached_property

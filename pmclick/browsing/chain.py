@@ -83,7 +83,7 @@ def tallied_log_prob(r: Array, s: Array, t: Array, g: Array, tally: Tally) -> Ar
 
 
 def _log_power(p: Array, times: Array) -> Array:
-    return times * jnp.log(jnp.where(p > TINY, p, TINY))
+    return times * jnp.log(jnp.where(p < TINY, TINY, p))
 
 
 class Transitions(NamedTuple):

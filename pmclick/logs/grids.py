@@ -117,27 +117,31 @@ def _says_total(values: pd.Series) -> np.ndarray:
     return values.astype("str").str.fullmatch(_TOTAL).to_numpy(bool)
 
 
+def _counts(values: pd.Series) -> np.ndarray:
+    text = pd.Index(values)
+    return np.nan_to_num(np.fmax(parse(text, "."), parse(text, ",")))
+
+
 def _covers_others(given: dict[str, pd.Series], totals: np.ndarray) -> np.ndarray:
     """Tell a total from an item or a query of that name: it has the impressions of other rows."""
     items = _says_total(given["item"]) & ~totals
     queries = _says_total(given["query"]) & ~totals & ~items if "query" in given else totals & False
     if not (items | queries).any():
         return items
-    text = pd.Index(given["impressions"])
-    shown = np.nan_to_num(np.fmax(parse(text, "."), parse(text, ",")))
+    shown = _counts(given["impressions"])
     others = pd.Series(np.where(items | totals, 0, shown))
     whole_report = queries & (2 * shown == others.sum())
     others[whole_report] = 0
-    query = given["query"].factorize()[0] if "query" in given else np.zeros(len(text))
+    query = given["query"].factorize()[0] if "query" in given else np.zeros(len(shown))
     within = others.groupby(query).transform("sum").to_numpy()
     # A report's grand total may also count rows that the export left out.
     covers = np.where((within > 0) & ("query" in given), shown == within, shown >= others.sum())
 
-    run = np.cumsum(items | totals)
-    sums = np.bincount(run, others)
-    for run_sum in sums[run - 1], sums[run]:  # of the rows above each, and of those below
-        is_subtotal = items & (shown == run_sum)
-        # An item's impressions match by chance only now and then.
+    run, clicks = np.cumsum(items | totals), _counts(given.get("click", given["impressions"]))
+    sums = np.bincount(run, others), np.bincount(run, clicks * ~(items | totals | whole_report))
+    for side in run - 1, run:  # the rows above each, and those below
+        is_subtotal = items & (shown == sums[0][side]) & (clicks == sums[1][side])
+        # An item's counts match by chance only now and then.
         covers |= is_subtotal & (2 * is_subtotal.sum() > (items & ~covers | is_subtotal).sum())
     # Ad platforms end with totals of their networks, such as "Total: Search".
     at_end = np.cumsum(others.to_numpy()[::-1])[::-1] == 0

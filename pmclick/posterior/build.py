@@ -132,15 +132,15 @@ def _site_draws(density: Density, points: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _typical_point(density: CellDensity, chains: nuts.Chains) -> np.ndarray:
-    """Return a draw to serve as the centre: one at which the pairs are as sure as at most.
+    """Return a draw to serve as the centre: the one with the pairs' most usual concentrations.
 
     A pair's posterior is exact at the centre, and errs the more the further a draw is from it. With
     effects, the guide's mean can be far from every draw.
     """
     points = chains.points.reshape(-1, chains.points.shape[-1])
     points = points[:: -(-len(points) // _CANDIDATES)].astype(float)
-    sureness = np.log([density.moments(point)[1] for point in points], dtype=np.float32)
-    return points[((sureness - sureness.mean(axis=0)) ** 2).sum(axis=1).argmin()]
+    logs = np.log([density.moments(point)[1] for point in points], dtype=np.float32)
+    return points[((logs - logs.mean(axis=0)) ** 2).sum(axis=1).argmin()]
 
 
 def _sampled(density: Density, guide: Guide, chains: nuts.Chains) -> dict[str, np.ndarray]:

@@ -207,9 +207,10 @@ DAYS = ["1,a,1,10,1\n1,b,1,10,2\n", "2,a,5,30,1\n2,b,1,10,2\n"]
         f"Day,Ad\n1,Total,2,20,1.5\n{DAYS[0]}2,Total,6,40,1.2\n{DAYS[1]}",
         f"Query,Ad\n{DAYS[0]}{DAYS[1]}Total,All,8,60,1.3\n",
         f"Day,Ad\n{DAYS[0]}{DAYS[1]}2,Total: Search,7,50,1.3\n2,Total: Display,1,10,1\n",
+        "Day,Ad\n1,b,1,10,1\n1,Total,3,10,2\n" + DAYS[1],
         "Day,Ad\n1,Total: Body DVD,1,10,1\n1,b,1,10,2\n" + DAYS[1],
     ],
-    ids=["below", "above", "as a query", "by network", "a product"],
+    ids=["below", "above", "as a query", "by network", "a brand", "a product"],
 )
 def test_subtotals(write, report):
     log = read_log(write(report.replace(",Ad", ",Ad,Clicks,Impressions,Position")))
