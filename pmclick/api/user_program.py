@@ -118,16 +118,15 @@ class Program:
             )
         with compile_cache(), jax.enable_x64(True):
             shapes = _latent_shapes(find_sites(self.function, record.coding))
+            fit = ProgramFit(self, record)
             if shapes != _latent_shapes(record.sites) or not np.allclose(
-                record.fingerprint(Pinned(self.function, record.coding)),
-                saved["fingerprint"],
-                rtol=1e-4,
+                record.fingerprint(fit.function), saved["fingerprint"], rtol=1e-4
             ):
                 raise StorageError(
                     f"This program differs from {saved['name']!r} as it was fitted, so the saved "
                     "draws would give wrong answers. Pass that program, or fit this one."
                 )
-        return ProgramFit(self, record)
+        return fit
 
     def __repr__(self) -> str:
         features = f", features={list(self.features)}" * bool(self.features)

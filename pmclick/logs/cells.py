@@ -18,7 +18,7 @@ _TIMES = ("time", "click_time")
 # A number that may have thousands separators. Any other time needs no decimal mark to be read.
 _GROUPED = r"\s*-?[1-9]\d{0,2}([.,]\d{3})+([.,]\d+)?\s*"
 # How databases export a missing value. As a user's id, it would make all visitors one person.
-_NULLS = ("NULL", "null", "\\N")
+NULLS = ("NULL", "null", "\\N")
 # Zeros in front, or more digits than a number holds, mark a code.
 _CODE = r"^(?:0[0-9xX]|\d{16,}$)"
 
@@ -41,7 +41,7 @@ def with_numbers(table: pd.DataFrame, reading: Reading, only: Sequence[str] = ()
         if not role and _is_id(name) and values.dtype.kind in "iu":
             table.isetitem(n, values.astype("str"))
         if role == "user" and reading.likely_marks and values.dtype == "str":
-            nobody = values.isin(_NULLS)
+            nobody = values.isin(NULLS)
             reading.count(nobody.sum(), f"Rows with NULL in {name!r}, read as having no user")
             table.isetitem(n, values.mask(nobody))
         if not (role or reading.likely_marks):
@@ -104,7 +104,7 @@ class _Marked:
         if self.role:
             return as_numbers(self.values, mark)
         row = int(np.append(self.unread[mark], False)[self.codes].argmax())
-        reading.notes.append(
+        reading.note(
             f"Column {self.values.name!r} is read as text, since it has "
             f"{shown(self.values.iloc[row])} in {row_name(self.values.index, row)}."
         )

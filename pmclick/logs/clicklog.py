@@ -130,8 +130,8 @@ class ClickLog:
     def require(self, column: str, why: str) -> None:
         """Raise a LogError that gives the reason `why` if the log lacks `column`."""
         if column not in self.table:
-            for role in (role for role, name in self.mapping.items() if name == column):
-                raise LogError(f"Column {column!r} is read as {role!r}. Use that name for it.")
+            if roles := [role for role, name in self.mapping.items() if name == column]:
+                raise LogError(f"Column {column!r} is read as {roles[0]!r}. Use that name for it.")
             fix = f" Add it, or say which one it is with columns={{{column!r}: ...}}."
             reason = why.rstrip(".")
             raise LogError(
@@ -238,6 +238,12 @@ class ClickLog:
         log.feature_text = self.feature_text
         return log
 
+    @cached_property
+    def time_offsets(self) -> list[str]:
+        """The offsets from UTC in the input's times, if those were text."""
+        written = self.source.get(self.mapping.get("time"))
+        return offsets(written) if written is not None and written.dtype.kind == "O" else []
+
     def times(self) -> pd.Series:
         """Return the times, of which none may be missing."""
         times = self.frame["time"]
@@ -287,13 +293,12 @@ def time_bound(name: str, value: Any, log: ClickLog) -> Any:
         return moment
     if moment.tz:
         return moment.tz_convert(times.dt.tz)
-    written = log.source.get(log.mapping.get("time")) if times.dt.tz else None
-    if written is None or written.dtype.kind != "O":
+    if not (times.dt.tz and log.time_offsets):
         return moment.tz_localize(times.dt.tz)
-    spelled = [f"{moment:%Y-%m-%d %H:%M:%S.%f}{offset}" for offset in offsets(written)]
+    spelled = [f"{moment:%Y-%m-%d %H:%M:%S.%f}{offset}" for offset in log.time_offsets]
     if len(moments := as_times(pd.Series(spelled)).unique()) > 1:
         raise LogError(
             f"The log's times have several offsets from UTC, so {name}={value!r} needs one too. "
-            f"Write it like {moment:%Y-%m-%dT%H:%M}{offsets(written)[0]}."
+            f"Write it like {moment:%Y-%m-%dT%H:%M}{log.time_offsets[0]}."
         )
     return moments[0]

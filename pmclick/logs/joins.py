@@ -54,7 +54,7 @@ def join_events(
             f"event_columns={{'item': ...}}. The columns are {listed(events.columns)}."
         )
     keys += [key for key in ["block"] if key in roles and key in shown_roles]
-    own = replace(event_reading, columns=dict.fromkeys(ROLES) | roles, notes=[])
+    own = replace(event_reading, columns=dict.fromkeys(ROLES) | roles, notes={})
     if own.likely_marks or own.decimal:
         # Events other than clicks may hold anything, so they go before the rest is read.
         events = with_numbers(events, own, ["click"]) if "click" in roles else events

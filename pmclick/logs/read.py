@@ -116,7 +116,7 @@ def read_log(
         table = join_events(table, events, event_reading, reading)
 
     log = ClickLog(table, reading.columns, **rules)
-    log.notes = (*dict.fromkeys(reading.notes), *log.notes)
+    log.notes = (*reading.sentences(), *log.notes)
     if text is not table:
         roles = reading.roles(table).values()
         log.feature_text = tuple(
@@ -182,7 +182,7 @@ def _checked(
     reading: Reading | None, table: pd.DataFrame, columns: Columns, **rules: Any
 ) -> ClickLog:
     if reading is not None:
-        table = with_numbers(table, replace(reading, columns=dict(columns), notes=[]))
+        table = with_numbers(table, replace(reading, columns=dict(columns), notes={}))
     return ClickLog(table, columns, **rules)
 
 

@@ -28,7 +28,8 @@ class Reading:
     sheet: str | None = None
     list_separator: str | None = None
     click_lists: str | None = None
-    notes: list[str] = field(default_factory=list)
+    # Each is a sentence with 0, or what was counted with how many there were.
+    notes: dict[str, int] = field(default_factory=dict)
     # Set by the readers of files whose numbers may be text: the decimal marks to expect.
     likely_marks: str = ""
 
@@ -62,11 +63,13 @@ class Reading:
             return self.add(rows, page=page + 1)
         return rows
 
+    def note(self, sentence: str) -> None:
+        self.notes[sentence] = 0
+
     def count(self, number: int | np.integer, what: str) -> None:
         """Note how many of something there were, if any. The counts of several files add up."""
-        if not number:
-            return
-        for earlier in [note for note in self.notes if note.startswith(f"{what}: ")]:
-            self.notes.remove(earlier)
-            number += int(earlier.removeprefix(what).strip(": .").replace(",", ""))
-        self.notes.append(f"{what}: {number:,}.")
+        if number:
+            self.notes[what] = self.notes.pop(what, 0) + int(number)
+
+    def sentences(self) -> list[str]:
+        return [f"{text}: {number:,}." if number else text for text, number in self.notes.items()]

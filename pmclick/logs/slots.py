@@ -7,6 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from pmclick.logs.cells import NULLS
 from pmclick.logs.columns import find_roles, plain
 from pmclick.logs.errors import MAX_POSITION, LogError
 from pmclick.logs.numerals import MISSING, spellings
@@ -74,7 +75,7 @@ def unpack_slots(table: pd.DataFrame, slots: Slots, reading: Reading) -> pd.Data
         rows = reading.add(rows, position=position)
     if "item" not in roles:
         rows = reading.add(rows, item=UNKNOWN_ITEM)
-        reading.notes.append("The slots have no item ids, so only features tell items apart.")
+        reading.note("The slots have no item ids, so only features tell items apart.")
     return rows[filled.to_numpy()]
 
 
@@ -87,6 +88,6 @@ def _marked_empty(items: pd.Series, clicked: np.ndarray, depth: int) -> np.ndarr
     is_mark = np.append(words.isin(MISSING), True)
     above_an_item = np.zeros((len(items) // depth, depth), bool)
     above_an_item[:, :-1] = ~is_mark[codes].reshape(-1, depth)[:, 1:]
-    is_null = np.append(words.isin(["null", "\\n"]), False)
+    is_null = np.append(words.isin([null.lower() for null in NULLS]), False)
     is_mark[codes[clicked | (above_an_item.ravel() & ~is_null[codes])]] = False
     return is_mark[codes] & (codes >= 0)

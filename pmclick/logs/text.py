@@ -75,5 +75,5 @@ def _decoded(data: bytes, reading: Reading) -> str:
     if decoded.contains_replacement_characters and decoded.unicode_markup:
         raise LogError(f"The file is not UTF-8, UTF-16 or Windows-1252 text. {_SAY_WHAT}")
     if not str(decoded.original_encoding).startswith("utf"):
-        reading.notes.append(f"Read as {decoded.original_encoding}. If it is not, pass encoding=.")
+        reading.note(f"Read as {decoded.original_encoding}. If it is not, pass encoding=.")
     return decoded.unicode_markup or ""

@@ -32,24 +32,29 @@ class PageBlock(NamedTuple):
     weight: Any  # None with a tally
 
 
+def _clicks(spec: Spec, shared: Arrays, rows: Arrays, numbers: Any, shown: Array) -> Any:
+    slots = scope(shared, numbers, rows, story.sites(spec).rows)
+    latents = {name: rows[f"@{name}"] for name in spec.latents}
+    return story.page_clicks(spec, slots, rows["@curve"], latents, shown)
+
+
+def _chain_rates(spec: Spec, shared: Arrays, rows: Arrays, block: PageBlock) -> list[Array]:
+    """Return r, s, t and g. Told for one list and mapped over the last axis, none is transposed."""
+
+    def rates(*page: Any) -> list[Array]:
+        chain = _clicks(spec, shared, *page)
+        return [chain.r, chain.s, chain.t, chain.g]
+
+    pages = jax.tree.map(lambda array: array[None], (rows, block.numbers, block.shown))
+    return [rate[0] for rate in jax.vmap(rates, 2, -1)(*pages)]
+
+
 def _block(spec: Spec, shared: Arrays, rows: Arrays, block: PageBlock) -> tuple[Array, None]:
-    def told(rows: Arrays, numbers: Any, shown: Array) -> Any:
-        slots = scope(shared, numbers, rows, story.sites(spec).rows)
-        latents = {name: rows[f"@{name}"] for name in spec.latents}
-        return story.page_clicks(spec, slots, rows["@curve"], latents, shown)
-
     if isinstance(block.clicks, Tally):
-
-        def rates(*page: Any) -> list[Array]:
-            chain = told(*page)
-            return [chain.r, chain.s, chain.t, chain.g]
-
-        # Told for one list and mapped over the last axis, the story needs no transposes.
-        pages = jax.tree.map(lambda array: array[None], (rows, block.numbers, block.shown))
-        r, s, t, g = (rate[0] for rate in jax.vmap(rates, 2, -1)(*pages))
+        r, s, t, g = _chain_rates(spec, shared, rows, block)
         return tallied_log_prob(r, s, t, g, block.clicks).sum(), None
     rows, block = jax.tree.map(lambda array: array.swapaxes(0, 1), (rows, block))
-    clicks = told(rows, block.numbers, block.shown)
+    clicks = _clicks(spec, shared, rows, block.numbers, block.shown)
     if block.clicks is None:
         return clicks.unclicked_log_prob(block.weight).sum(), None
     return clicks.weighted_log_prob(block.clicks, block.weight).sum(), None

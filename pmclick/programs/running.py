@@ -163,10 +163,10 @@ def check_rows_stand_alone(function: Function, coding: Coding) -> None:
 
     shapes = jax.eval_shape(observed, clicked)
     other = jax.eval_shape(observed, jax.tree.map(lambda array: array[:3], clicked))
-    for name in (name for name in shapes if shapes[name].shape != other[name].shape):
+    if by_row := [name for name in shapes if shapes[name].shape != other[name].shape]:
         raise ValueError(
-            f"Site {name!r} is observed for each row, but equal rows are merged and only 'click' "
-            "is counted with their impressions. Model it apart from the clicks."
+            f"Site {by_row[0]!r} is observed for each row, but equal rows are merged and only "
+            "'click' is counted with their impressions. Model it apart from the clicks."
         )
     means = jax.jit(lambda *each: [mean_under_any_draw(function, data) for data in each])
     usual, with_clicks, of_fewer = jax.device_get(means(data, clicked, fewer))
@@ -190,7 +190,7 @@ def _under_any_draw(function: Function, data: Data) -> tuple[dist.Distribution, 
 
 def _any_value(site: Any) -> Any:
     """Stand in for a draw, which would take far longer to compile."""
-    if site["type"] != "sample" or site["is_observed"] or site["name"] == CLICK:
+    if site["type"] != "sample" or site["is_observed"]:
         return None
     prior = site["fn"]
     constrain = dist.biject_to(prior.support)
