@@ -116,6 +116,15 @@ def test_parts_that_would_mislead_are_refused(model, message):
         model.fit(pd.DataFrame(rows | {"x": [0, 1], "y": [2, 3]}))
 
 
+def test_a_part_must_be_frozen():
+    @dataclass
+    class Loose(pc.terms.Term):
+        column: str
+
+    with pytest.raises(TypeError, match=r"Loose with @dataclass\(frozen=True"):
+        Loose("price")
+
+
 def test_a_number_can_follow_from_the_page():
     page = pd.DataFrame({"page": 1, "item": list("abc"), "position": [1, 2, 3], "click": [1, 0, 0]})
     source = pc.terms.Number("@distance")

@@ -130,6 +130,7 @@ def test_correlation_shows_the_queries_in_order_and_the_pool(fitted, ax):
     ("draw", "message"),
     [
         (plot.depth_map, "does not depend on depth"),
+        (lambda fit: plot.depth_map({"old": fit, "new": fit}), "draws one fit"),
         (plot.correlation, "no ad-organic correlation"),
         (plot.relevance, "several queries"),
         (lambda fit: plot.relevance(fit, "never asked"), "never asked"),

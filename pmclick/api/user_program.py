@@ -28,18 +28,12 @@ from pmclick.posterior.summaries import COLUMNS, parameters, summary
 from pmclick.posterior.training import query_frequency
 from pmclick.program.runtime import compile_cache
 from pmclick.programs import fitting, training
+from pmclick.programs.checks import check_rows_stand_alone, find_sites
 from pmclick.programs.data import IDS, Coding, Data
 from pmclick.programs.pinned import Pinned
 from pmclick.programs.predicting import row_draws, simulated_clicks
 from pmclick.programs.record import Record
-from pmclick.programs.running import (
-    CLICK,
-    Function,
-    check_rows_stand_alone,
-    density,
-    find_sites,
-    run,
-)
+from pmclick.programs.running import CLICK, Function, density, run
 from pmclick.storage import StorageError, write
 from pmclick.terms.base import names
 

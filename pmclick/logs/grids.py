@@ -101,8 +101,9 @@ def _summaries(table: pd.DataFrame, reading: Reading) -> np.ndarray:
         total[incomplete] = _says_total(first_cells.iloc[:, 0])
     unshown = np.zeros(len(table), bool)
     if {"item", "position", "impressions"} <= set(given):
-        total |= _says_total(given["item"]) & incomplete
-        total |= _covers_others(given, total)
+        named_total = _says_total(given["item"])
+        total |= named_total & incomplete
+        total |= _covers_others(given, named_total, total)
         unshown = (given["impressions"] == "0").to_numpy() & ~total
         unshown &= ~given["position"].str.contains("[1-9]").to_numpy() | incomplete
         unshown &= reading.first_position == 1 or incomplete
@@ -122,27 +123,42 @@ def _counts(values: pd.Series) -> np.ndarray:
     return np.nan_to_num(np.fmax(parse(text, "."), parse(text, ",")))
 
 
-def _covers_others(given: dict[str, pd.Series], totals: np.ndarray) -> np.ndarray:
+def _covers_others(
+    given: dict[str, pd.Series], named_total: np.ndarray, totals: np.ndarray
+) -> np.ndarray:
     """Tell a total from an item or a query of that name: it has the impressions of other rows."""
-    items = _says_total(given["item"]) & ~totals
+    items = named_total & ~totals
     queries = _says_total(given["query"]) & ~totals & ~items if "query" in given else totals & False
     if not (items | queries).any():
         return items
     shown = _counts(given["impressions"])
-    others = pd.Series(np.where(items | totals, 0, shown))
+    others = np.where(items | totals, 0, shown)
     whole_report = queries & (2 * shown == others.sum())
     others[whole_report] = 0
-    query = given["query"].factorize()[0] if "query" in given else np.zeros(len(shown))
-    within = others.groupby(query).transform("sum").to_numpy()
-    # A report's grand total may also count rows that the export left out.
-    covers = np.where((within > 0) & ("query" in given), shown == within, shown >= others.sum())
+    covers = _covers_its_query(given.get("query"), shown, others)
 
-    run, clicks = np.cumsum(items | totals), _counts(given.get("click", given["impressions"]))
-    sums = np.bincount(run, others), np.bincount(run, clicks * ~(items | totals | whole_report))
+    clicks = _counts(given.get("click", given["impressions"]))
+    others_clicks = clicks * ~(items | totals | whole_report)
+    run = np.cumsum(items | totals)
     for side in run - 1, run:  # the rows above each, and those below
-        is_subtotal = items & (shown == sums[0][side]) & (clicks == sums[1][side])
+        is_subtotal = items & (shown == np.bincount(run, others)[side])
+        is_subtotal &= clicks == np.bincount(run, others_clicks)[side]
         # An item's counts match by chance only now and then.
         covers |= is_subtotal & (2 * is_subtotal.sum() > (items & ~covers | is_subtotal).sum())
-    # Ad platforms end with totals of their networks, such as "Total: Search".
-    at_end = np.cumsum(others.to_numpy()[::-1])[::-1] == 0
-    return whole_report | items & (covers | at_end & given["item"].str.contains(":").to_numpy(bool))
+    return whole_report | items & (covers | _is_network(given["item"], others))
+
+
+def _covers_its_query(query: pd.Series | None, shown: np.ndarray, others: np.ndarray) -> np.ndarray:
+    # A report's grand total may also count rows that the export left out.
+    covers_all = shown >= others.sum()
+    if query is None:
+        return covers_all
+    code = query.factorize(use_na_sentinel=False)[0]
+    within = np.bincount(code, others)[code]
+    return np.where(within > 0, shown == within, covers_all)
+
+
+def _is_network(item: pd.Series, others: np.ndarray) -> np.ndarray:
+    """Ad platforms end with totals of their networks, such as "Total: Search"."""
+    at_end = np.cumsum(others[::-1])[::-1] == 0
+    return at_end & item.str.contains(":").to_numpy(bool)

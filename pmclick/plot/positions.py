@@ -69,6 +69,9 @@ def depth_map(
 
     A fit with curves for several blocks or groups shows the first, unless `where` picks another.
     """
+    fit, *others = by_name(fit).values()
+    if others:
+        raise ValueError("depth_map draws one fit. Call it for each, with an ax of its own.")
     table = _selected({"": fit.examination(prob, common=True)}, where)[""]
     if "depth" not in table:
         raise ValueError(f"{fit.name}'s examination does not depend on depth. CMMA's does.")

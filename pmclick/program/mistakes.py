@@ -1,11 +1,11 @@
 """Mistakes in a user's own parts that would give a wrong fit, or an error far from its cause."""
 
 from dataclasses import replace
-from typing import Any
 
 from pmclick.program import story
 from pmclick.program.spec import Spec
 from pmclick.terms import Input, Sum, Term
+from pmclick.terms.base import is_users
 from pmclick.terms.inputs import Log, Number
 
 
@@ -13,14 +13,10 @@ def refuse_mistakes(spec: Spec) -> None:
     """Check a model that is about to be fitted. A saved fit is not held to this."""
     _check_inputs(spec)
     for term in spec.relevance.terms:
-        if _is_own(type(term).logits):
+        if is_users(type(term).logits):
             _check_term(spec, term)
-    if _is_own(type(spec.browsing)):
+    if is_users(type(spec.browsing)):
         _check_groups(spec)
-
-
-def _is_own(code: Any) -> bool:
-    return not code.__module__.startswith("pmclick.")
 
 
 def _check_groups(spec: Spec) -> None:

@@ -18,6 +18,7 @@ from jax import export
 
 from pmclick.program import sharding
 from pmclick.program.runtime import cache_folder, compiled
+from pmclick.terms.base import is_users
 
 _MOST_FILES = 200
 _DIGEST = hashlib.sha256().digest_size
@@ -43,7 +44,7 @@ def _described(value: Any) -> Any:
     if type(value) is tuple:
         return [_described(part) for part in value]
     named = value if isinstance(value, FunctionType) else type(value)
-    if not named.__module__.startswith("pmclick.") or "<" in named.__qualname__:
+    if is_users(named) or "<" in named.__qualname__:
         raise _Foreign
     if is_dataclass(value):
         parts = [_described(getattr(value, field.name)) for field in fields(value)]

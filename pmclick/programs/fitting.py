@@ -20,7 +20,7 @@ from pmclick.inference import progress
 from pmclick.inference.guide import Outcome
 from pmclick.inference.nuts import Sampling
 from pmclick.program.runtime import compiled
-from pmclick.programs.running import Site
+from pmclick.programs.record import Site
 from pmclick.threads import in_threads
 
 _GUIDE_DRAWS = 512

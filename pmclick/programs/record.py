@@ -3,7 +3,7 @@
 __lazy_modules__ = ["pmclick.posterior.idata", "xarray"]
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,7 +16,14 @@ from pmclick.posterior.idata import MOST_LEVELS, data_tree
 from pmclick.programs.data import Coding
 from pmclick.programs.pinned import Pinned
 from pmclick.programs.predicting import Draws, deterministic_draws, slot_draws
-from pmclick.programs.running import Site
+
+
+class Site(NamedTuple):
+    """A site to keep. `axes` names the code that each axis runs over, or has "" for none."""
+
+    latent: bool
+    shape: tuple[int, ...]
+    axes: tuple[str, ...]
 
 
 @dataclass(frozen=True)

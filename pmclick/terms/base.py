@@ -1,6 +1,6 @@
 """What every part of a model declares, and how terms add up."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import Field, dataclass, fields, is_dataclass
 from typing import Any, ClassVar
 
@@ -13,6 +13,10 @@ from pmclick.terms.scope import Scope
 
 class Part:
     """A term or a browsing. It must not change once made, since compiled code is kept by it."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self, Hashable):
+            raise TypeError(f"Declare {type(self).__name__} with @dataclass(frozen=True).")
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -79,6 +83,11 @@ class Sum(Term):
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts))
+
+
+def is_users(code: Any) -> bool:
+    """Say whether a class or a function was written outside pmclick."""
+    return not code.__module__.startswith("pmclick.")
 
 
 def names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
