@@ -1,7 +1,9 @@
+from decimal import Decimal
 from itertools import permutations
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy.stats import spearmanr
 
@@ -85,9 +87,28 @@ def test_every_form_of_a_bid_agrees(pbm):
     table = pd.DataFrame({"query": 0, "item": items, "bid": 3.0 ** np.arange(len(items))})
     by_item = table.set_index("item")["bid"][::-1]
     plain = decide.rank(pbm, table).sort_index()["mean"]
-    for bid in ("bid", table["bid"], list(table["bid"]), by_item, by_item.rename(str).to_dict()):
+    by_row = table["bid"], table["bid"][::-1], list(table["bid"]), list(map(Decimal, table["bid"]))
+    for bid in ("bid", *by_row, by_item, by_item.rename(str).to_dict()):
         ranked = decide.rank(pbm, table, bid=bid)
         np.testing.assert_allclose(ranked["mean"].sort_index(), plain * table["bid"], rtol=1e-5)
+
+
+def test_row_numbers_are_not_taken_for_item_ids(pbm):
+    table = pd.DataFrame({"query": [0, 0, 1, 1], "item": [3, 2, 1, 0], "bid": [1, 2, 3, 4]})
+    for rows in table[::-1], table[:2], table[2:]:
+        with pytest.raises(ValueError, match="row numbers or item ids"):
+            decide.rank(pbm, rows, bid=table["bid"])
+    bids = dict(enumerate([1, 2, 3, 4]))
+    as_series, as_dict = (decide.rank(pbm, [3, 2], query=0, bid=b) for b in (pd.Series(bids), bids))
+    pd.testing.assert_frame_equal(as_series, as_dict)
+
+
+def test_rank_keeps_the_columns_that_have_its_names(pbm):
+    table = pd.DataFrame({"item": items_of(pbm)[:2], "score": [1.0, 50.0], "sd": ["a", "b"]})
+    ranked = decide.rank(pbm, table, query=0, bid="score").sort_index()
+    assert ranked["score"].equals(table["score"])
+    assert ranked["input_sd"].equals(table["sd"])
+    assert ranked["rank_score"].equals(ranked["mean"])
 
 
 def test_an_unseen_pair_averages_over_the_logged_ranks(pbm, split):
@@ -236,6 +257,9 @@ def test_what_if_recounts_depth_and_does_not_depend_on_chunks(fitted, split, mon
     monkeypatch.setattr(draws, "ROWS_IN_CHUNK", 2500)
     for stale in (old.to_frame()[kept], old.take(kept)):
         np.testing.assert_allclose(decide.what_if(fit, old, stale, "price"), expected, rtol=1e-4)
+    page = pages_of([[0, 4, 9]]).rename(columns={"page": "search_id"}).assign(depth=2)
+    longer = decide.what_if(fit, page[:2], pl.from_pandas(page))
+    assert longer["after"] == pytest.approx(fit.ctr(page.assign(depth=3)).sum(), rel=0.02)
 
 
 @pytest.mark.parametrize(("model", "log"), [("pbm", "position"), ("dbn", "dbn")])
@@ -249,6 +273,19 @@ def test_weighted_clicks_are_unbiased_at_every_position(fitted, split, model, lo
     assert (
         decide.propensity_weights(fitted(model, log), frame, max_weight=1.5)["weight"].max() == 1.5
     )
+
+
+def test_propensities_with_trust_or_with_position_as_a_term(split, quick_compilation):
+    log = split("position")[1]
+    trusting = pc.PBM(trust=True).fit(log)
+    weight = decide.propensity_weights(trusting, log, max_weight=1e9)["weight"]
+    relevance = trusting.draws(log, "relevance").mean(axis=1)
+    np.testing.assert_allclose(trusting.ctr(log) * weight, relevance, rtol=1e-4)
+
+    additive = pc.ClickModel(pc.browsing.Everything(), pc.terms.Position(0.5)).fit(log)
+    weight = decide.propensity_weights(additive, log)["weight"]
+    at_top = additive.ctr(log.to_frame().drop(columns="page").assign(position=1))
+    np.testing.assert_allclose(additive.ctr(log) * weight, at_top, rtol=1e-3)
 
 
 def test_grades_work_at_a_ctr_of_one_percent():
@@ -272,6 +309,13 @@ def test_judgments_count_satisfaction(fitted):
     fixed = decide.judgments(fit, cuts=[0.05, 0.1, 0.2, 0.4])
     assert (fixed.query("lower > 0.1 and upper < 0.2")["grade"] == 2).all()
     assert fixed.attrs["cuts"] == [0.05, 0.1, 0.2, 0.4]
+    assert decide.judgments(fit, "satisfaction").equals(decide.judgments(fit))
+
+
+def test_the_cuts_of_blocks_can_be_passed_back(fitted):
+    grades = decide.judgments(fit := fitted("adorgsim", "organic"))
+    assert set(grades.attrs["cuts"]) == {"ad", "organic"}
+    assert decide.judgments(fit, cuts=grades.attrs["cuts"]).equals(grades)
 
 
 def test_conversion_is_an_independent_value(converting):
@@ -321,6 +365,14 @@ def test_a_map_fit_claims_no_certainty(fitted, split):
         (lambda fit: decide.rank(fit, [1], "best", query=0), "by is"),
         (lambda fit: decide.rank(fit, [1, 2], query=0, bid={1: 2}), "item .*2.* is missing"),
         (lambda fit: decide.rank(fit, [1, 2], query=0, bid=[1]), "1 values for 2 rows"),
+        (lambda fit: decide.rank(fit, [1, 2], query=0, bid=[3, None]), "2.* is missing"),
+        (lambda fit: decide.rank(fit, [1, 1], query=0), "twice"),
+        (
+            lambda fit: decide.rank(fit, pages_of([[1, 2]], 1).eval("query = item"), query=0),
+            "several",
+        ),
+        (lambda fit: decide.what_if(fit, (p := pages_of([[1, 2]])), p, [1, 2]), "different rows"),
+        (lambda fit: decide.placement(fit, top=1e3), "whole number"),
         (lambda fit: decide.rank(fit, [1], query=0, bid="cpc"), "no column 'cpc'"),
         (lambda fit: decide.rank(fit, [1, 0], query=0, bid=pd.Series([1, 2])), "row numbers or"),
         (lambda fit: decide.rank(fit, [1], query=0, value="conversion"), "no conversions"),

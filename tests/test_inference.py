@@ -118,9 +118,14 @@ def test_blocks_are_even_and_keep_queries_together(blocks):
 
 def test_weights_undo_the_thinning_of_skips(fitted, split):
     train, test = split("position")
-    frame = train.to_frame().drop(columns="page")
+    frame = train.to_frame().drop(columns="depth")
     kept = frame[(frame["click"] > 0) | (np.random.default_rng(0).random(len(frame)) < 0.5)]
-    weighted = pc.PBM().fit(kept.assign(weight=2 - kept["click"]))
+    log = pc.ClickLog(kept.assign(weight=2 - kept["click"]))
+    assert not {"page", "depth"} & set(pc.Unified().bind(log).named + tuple(log.frame))
+    with pytest.raises(pc.LogError, match="Sample whole pages"):
+        pc.DBN().fit(log)
+    assert "page" in pc.ClickLog(log.source, complete=True).frame
+    weighted = pc.PBM().fit(log)
     assert weighted.ctr(test).mean() == pytest.approx(
         fitted("pbm", "position").ctr(test).mean(), 0.03
     )
@@ -133,6 +138,7 @@ def test_what_is_unseen_gets_a_wider_interval(fitted, split):
     seen, new, deep = fit.predict(rows.assign(position=[1, 1, 30])).itertuples()
     assert new.sd > 3 * seen.sd
     assert deep.ctr < seen.ctr / 2
+    assert fit.ctr(rows.assign(position=1, logged_position=np.nan))[1] == pytest.approx(new.ctr)
     assert deep.sd / deep.ctr > 3 * seen.sd / seen.ctr
 
 

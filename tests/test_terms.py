@@ -1,5 +1,8 @@
 """How terms read a log."""
 
+import unicodedata
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,6 +44,67 @@ def test_similarity_is_summed_within_and_across_blocks():
     np.testing.assert_allclose(summed_similarity(log, "url", "across")[::-1], [1, 0, 1, 0])
 
 
+@pytest.mark.parametrize(
+    ("texts", "overlap"),
+    [
+        (["काला जूता", "केला जीत"], 0),
+        (["café crème", unicodedata.normalize("NFD", "CAFÉ, crème!")], 1),
+        (["男士运动鞋", "女士运动鞋"], 4 / 6),
+        (["a_b 4x4 don't", "don t 4x4 a b"], 3 / 6),
+        ([None, None], 0),
+    ],
+)
+def test_words_are_split_in_any_script(texts, overlap):
+    log = pc.ClickLog(pd.DataFrame({"page": 1, "item": [1, 2], "position": [1, 2], "text": texts}))
+    [source] = pc.terms.Similarity().bind(log).inputs
+    np.testing.assert_allclose(source.encode(Rows.of(log), None), overlap, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([True, None, False], "Numeric"),
+        ([Decimal("1.50"), None, Decimal(2)], "Numeric"),
+        ([1.5, 2, None], "Numeric"),
+        ([Decimal(7), Decimal(8)], "Categorical"),
+        ([b"\xc8", b"a"], "Categorical"),
+        ([f"免费送货的运动鞋{n}" for n in range(12)], "Text"),
+        ([f"北京{n}" for n in range(12)], "Categorical"),
+    ],
+)
+def test_a_feature_of_python_objects_goes_by_what_they_are(values, kind):
+    frame = pd.DataFrame({"item": 1, "position": 1, "x": pd.Series(values, dtype=object)})
+    [term] = pc.terms.Features("x").bind(pc.ClickLog(frame)).terms
+    assert type(term).__name__ == kind
+
+
+def standardised(values, new):
+    number = pc.terms.Number("x")
+    old, new = (
+        Rows.of(pc.ClickLog(pd.DataFrame({"item": 1, "position": 1, "x": x})))
+        for x in (values, new)
+    )
+    return number.encode(new, number.learn(old))[:, 0]
+
+
+def test_a_number_keeps_its_scale_beside_placeholders_and_rounding():
+    x = np.random.default_rng(0).normal(size=2000)
+    np.testing.assert_allclose(standardised(np.r_[x, 99_999], [-1, 1]), [-1, 1], atol=0.06)
+    np.testing.assert_allclose(standardised(x * 1e-200, [3e-199]), standardised(x, [30]))
+    assert standardised([0.3, 0.1 + 0.2], [0.31]) == 0
+    assert standardised([0] * 999 + [1], [1]) > 30
+
+
+def test_a_stray_time_does_not_stretch_the_periods():
+    time = pd.Series(pd.date_range("2026-03-01", periods=100, freq="h"))
+    clean, stray = (
+        pc.ClickLog(pd.DataFrame({"item": 1, "position": 1, "time": times}))
+        for times in (time, [pd.Timestamp(0), *time, pd.Timestamp("2099-12-31")])
+    )
+    drift = pc.terms.Drift().bind(clean)
+    assert pc.terms.Drift().bind(stray) == drift.after(stray) == drift
+
+
 def test_coec_says_nothing_of_a_pair_s_own_clicks_when_items_are_alike():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"query": range(6000), "item": np.arange(6000) // 3, "position": 1})
@@ -77,6 +141,12 @@ def test_features_are_learned_whatever_their_units(featured):
     np.testing.assert_allclose(fit.ctr(frame[:3]), fit.ctr(frame)[:3], rtol=1e-6)
     new = frame[:1].assign(device="watch", text="words never seen")
     assert fit.predict(new)["sd"].item() > 2 * fit.predict(frame[:1])["sd"].item()
+    with pytest.warns(UserWarning, match="Almost no device"):
+        fit.ctr(frame.assign(device=frame["device"].str.upper()))
+    with pytest.raises(pc.LogError, match="it has times"):
+        fit.ctr(frame.assign(price=pd.Timestamp("2026")))
+    with pytest.raises(pc.LogError, match="holds lists"):
+        model.fit(frame.assign(device=[["a", "b"]] * len(frame)))
 
 
 def test_unified_takes_what_the_columns_support_and_follows_drift():
@@ -89,6 +159,9 @@ def test_unified_takes_what_the_columns_support_and_follows_drift():
     assert "User()" in repr(fit)
     assert "QueryList()" not in repr(fit)
     assert fit.ctr(frame[["item", "position"]]).mean() == pytest.approx(0.38, abs=0.04)
+
+    with pytest.raises(pc.LogError, match="had plain numbers"):
+        fit.ctr(frame.assign(time=pd.Timestamp("2026-03-01")))
 
     later = frame.assign(time=frame["time"] + 12_000, click=rng.random(8000) < 0.7)
     updated = fit.update(later)

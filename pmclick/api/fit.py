@@ -4,7 +4,6 @@ __lazy_modules__ = ["pmclick.diagnostics", "pmclick.scale.scoring", "pmclick.sto
 
 import html
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -24,6 +23,7 @@ from pmclick.posterior import summaries
 from pmclick.posterior.build import Method, infer
 from pmclick.posterior.conversion import conversion_posterior
 from pmclick.posterior.correlation import correlation
+from pmclick.posterior.familiar import Familiar
 from pmclick.posterior.parts import parts
 from pmclick.posterior.predict import Quantity, Reduce, row_draws, simulated_clicks
 from pmclick.posterior.record import Posterior
@@ -99,7 +99,7 @@ class Fit:
         return self._rows(as_log(log, clicks=conditional), lambda draws: draws, what, conditional)
 
     def _rows(self, log: ClickLog, reduce: Reduce, what: Quantity, conditional: bool) -> np.ndarray:
-        self._check_labels(log)
+        self._familiar.check(log)
         with compile_cache():
             return row_draws(self.sample, log, reduce, what=what, conditional=conditional)
 
@@ -206,24 +206,8 @@ class Fit:
         return each.reindex(hash_labels(log.frame["query"]), fill_value=table["mean"][0]).to_numpy()
 
     @cached_property
-    def _known_labels(self) -> dict[str, pd.Index]:
-        pairs = self.posterior.pairs
-        return {
-            n: pd.Index(hash_labels(pairs[n])).unique() for n in ("item", "query") if n in pairs
-        }
-
-    def _check_labels(self, log: ClickLog) -> None:
-        for name, known in self._known_labels.items():
-            labels = log.table[name].categories
-            if len(labels) >= 20 or (len(known) > 1 and name not in log.mapping):
-                sampled = labels[:: -(-len(labels) // 5000)]
-                if (known.get_indexer(hash_labels(sampled)) >= 0).mean() < 0.01:
-                    warnings.warn(
-                        f"Almost no {name} in this log is known to the fit, so its rows get the "
-                        f"answer for a new {name}. The log has ids like {labels[0]!r}, and the fit "
-                        f"has ids like {self.posterior.pairs[name].iloc[0]!r}.",
-                        stacklevel=4,
-                    )
+    def _familiar(self) -> Familiar:
+        return Familiar(self.posterior)
 
     def __repr__(self) -> str:
         posterior = self.posterior

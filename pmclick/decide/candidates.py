@@ -1,6 +1,7 @@
 """The items that a caller asks about, as rows that a fit can read."""
 
 from collections.abc import Mapping
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -30,7 +31,7 @@ def as_table(candidates: Any) -> pd.DataFrame:
     """Accept a frame, a log or a sequence of item ids."""
     if isinstance(candidates, ClickLog):
         table = candidates.frame
-    elif isinstance(candidates, str | bytes | Mapping) or np.isscalar(candidates):
+    elif isinstance(candidates, str | bytes | Mapping | PathLike) or np.isscalar(candidates):
         raise TypeError("The candidates are a list of item ids, or a frame with a row for each.")
     elif hasattr(candidates, "columns"):
         table = as_pandas(candidates)
@@ -51,6 +52,8 @@ def candidate_rows(
     if not isinstance(context, Mapping | None):
         raise TypeError("context gives the page's columns, as in {'device': 'mobile'}.")
     page = dict(context or {}) | ({} if query is None else {"query": query})
+    if query is not None and "query" in table and table["query"].nunique() > 1:
+        raise ValueError("The candidates have several queries. Keep those of the one you name.")
     log = ClickLog(table.assign(**page | {"position": 1}), _UNPLACED, clicks=False)
     posterior, rows = fit.posterior, log.frame
     if "query" not in log.mapping and "query" in posterior.pairs:

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from pmclick.decide.candidates import hashes
-from pmclick.decide.draws import chunks, logged_positions, share, summarised, unplaced_draws
-from pmclick.decide.values import Worth
-from pmclick.logs import ClickLog, LogError, as_log
+from pmclick.decide.draws import chunks, share, summarised, unplaced_draws
+from pmclick.decide.values import Worth, goes_by_row_order
+from pmclick.logs import ClickLog, LogError, as_log, read_log
 from pmclick.logs.collapse import impressions
 from pmclick.logs.pages import last_positions
 from pmclick.posterior.noise import DRAWS
-from pmclick.terms.logged_rank import PAIR
+from pmclick.terms.logged_rank import PAIR, logged_positions
 
 if TYPE_CHECKING:
     from pmclick.api.fit import Fit
@@ -37,7 +37,7 @@ def what_if(
     for name in ("impressions", "weight"):
         if (name in old.frame) != (name in new.frame):
             raise LogError(f"Only one log has {name!r}, so their totals would not compare.")
-    if np.ndim(value) and not isinstance(value, list | tuple | pd.Series):
+    if goes_by_row_order(value):
         raise ValueError("Two logs have different rows. Give the value as a column or by item.")
 
     # Moving an unseen pair must not change what is thought of it.
@@ -74,10 +74,13 @@ def _rearranged(old: ClickLog, new_log: Any) -> ClickLog:
         or (old.frame["depth"] != last_positions(old.table, old.lists)).any()
     ):
         return as_log(new_log, clicks=False)
-    if isinstance(new_log, pd.DataFrame) and "page" in new_log:
-        new_log = new_log.drop(columns="depth", errors="ignore")
-    new = as_log(new_log, clicks=False)
-    return new.assign(depth=last_positions(new.table, new.lists)) if "page" in new.frame else new
+    if isinstance(new_log, ClickLog):
+        new = new_log.without_clicks()
+    else:
+        new = read_log(new_log, columns={"depth": None}, clicks=False)
+    if "page" not in new.frame:
+        return as_log(new_log, clicks=False)
+    return new.assign(depth=last_positions(new.table, new.lists))
 
 
 def _showings(log: ClickLog) -> np.ndarray:

@@ -18,9 +18,9 @@ from pmclick.posterior.summaries import COLUMNS, summary
 from pmclick.program.design import encode
 from pmclick.program.runtime import compile_cache
 from pmclick.program.spec import RELEVANCE, Spec
-from pmclick.terms import Sum
+from pmclick.terms import Sum, Term
 from pmclick.terms.inputs import find, take
-from pmclick.terms.logged_rank import PAIR, MeanLogPosition
+from pmclick.terms.logged_rank import PAIR, MeanLogPosition, logged_positions
 from pmclick.terms.rows import Rows
 
 if TYPE_CHECKING:
@@ -99,15 +99,6 @@ def _pages(frame: pd.DataFrame) -> np.ndarray:
     return codes(frame["page"]).astype(np.int64) if "page" in frame else np.arange(len(frame))
 
 
-def logged_positions(frame: pd.DataFrame, default: np.ndarray | float) -> np.ndarray:
-    """Return the column `logged_position`, with `default` wherever it is missing."""
-    given = frame.get("logged_position", pd.Series(np.nan, frame.index))
-    values = given.to_numpy(float, na_value=np.nan)
-    if (values < 1).any() or np.isinf(values).any():
-        raise ValueError("logged_position counts from 1, like position. Leave it empty if unknown.")
-    return np.where(np.isnan(values), default, values)
-
-
 def _rank_levels(fit: "Fit", ranks: pd.DataFrame, frame: pd.DataFrame) -> np.ndarray:
     """Return for each row equally likely logged positions, from the training pairs of its block."""
     shares, pairs = (np.arange(_RANK_LEVELS) + 0.5) / _RANK_LEVELS, fit.posterior.pairs
@@ -123,25 +114,50 @@ def relevance_alone(fit: "Fit", rows: pd.DataFrame) -> np.ndarray:
     """Return draws of each candidate's click probability at the top slot, with no neighbours."""
     log = on_pages(rows, np.arange(len(rows)), depth=1)
     draws = unplaced_draws(fit, log, "relevance", alone=True)
-    effects, logits = _list_effects(fit.posterior.spec)
-    if not effects.terms:
+    if not _effects_of(fit.posterior.spec, _is_of_list)[0].terms:
         return draws
     # A list's own effect lifts all of its items alike, so it must not count for one of them.
     pair, example = group([hashes(rows, PAIR)], len(rows))
-    lists, sample = Rows.of(on_pages(rows.iloc[example], np.arange(len(example)))), fit.sample
-    values = encode(effects.inputs, lists, fit.posterior.states)
-    tables = tuple(site for site in sample.sites.all if site.input in effects.inputs)
-    with compile_cache():
-        shift = sample.run(partial(row_terms, logits), values, tables, len(example))
-    top = sample.top[:-1]
-    return with_odds((draws / top).clip(max=1), -shift[pair, :-1]) * top
+    lists = on_pages(rows.iloc[example], np.arange(len(example)))
+    return _shifted(fit, draws, -_logits(fit, _is_of_list, lists)[pair])
+
+
+def relevance_at_top(fit: "Fit", log: ClickLog) -> np.ndarray:
+    """Return draws of each row's relevance, also if the model has position among its terms."""
+    draws = fit.draws(log, "relevance")
+    if not _effects_of(fit.posterior.spec, _is_of_position)[0].terms:
+        return draws
+    place, position = pd.factorize(np.r_[1, log.frame["position"]])
+    logits = _logits(fit, _is_of_position, ClickLog.unchecked(pd.DataFrame({"position": position})))
+    return _shifted(fit, draws, logits[0] - logits[place[1:]])
+
+
+def _is_of_list(term: Term) -> bool:
+    return "@list" in getattr(term, "columns", ())
+
+
+def _is_of_position(term: Term) -> bool:
+    return {column for source in term.inputs for column in source.columns} == {"position"}
 
 
 @cache
-def _list_effects(spec: Spec) -> tuple[Sum, Callable]:
-    """Return the effects of whole lists, and one function for them, which is compiled once."""
-    effects = Sum(tuple(t for t in spec.shifts.terms if "@list" in getattr(t, "columns", ())))
+def _effects_of(spec: Spec, chosen: Callable[[Term], bool]) -> tuple[Sum, Callable]:
+    """Return some of the terms that shift a row, and one function for them, to compile once."""
+    effects = Sum(tuple(filter(chosen, spec.shifts.terms)))
     return effects, effects.logits
+
+
+def _logits(fit: "Fit", chosen: Callable[[Term], bool], log: ClickLog) -> np.ndarray:
+    (effects, logits), sample = _effects_of(fit.posterior.spec, chosen), fit.sample
+    values = encode(effects.inputs, Rows.of(log), fit.posterior.states)
+    tables = tuple(site for site in sample.sites.all if site.input in effects.inputs)
+    with compile_cache():
+        return sample.run(partial(row_terms, logits), values, tables, len(log))[:, :-1]
+
+
+def _shifted(fit: "Fit", relevance: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    top = fit.sample.top[:-1]
+    return with_odds((relevance / top).clip(max=1), logits) * top
 
 
 def training_pairs(fit: "Fit") -> pd.DataFrame:

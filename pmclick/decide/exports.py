@@ -1,14 +1,23 @@
 """Training data for a ranker: weights for the clicks of a log, and grades for its pairs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from pmclick.decide.draws import chunks, pair_draws, share, summarised, training_pairs
+from pmclick.decide.draws import (
+    chunks,
+    pair_draws,
+    relevance_at_top,
+    share,
+    summarised,
+    training_pairs,
+)
 from pmclick.decide.values import Worth
 from pmclick.logs import as_log
+from pmclick.logs.checks import BLOCKS
 from pmclick.posterior.summaries import COLUMNS, summary
 
 if TYPE_CHECKING:
@@ -17,6 +26,8 @@ if TYPE_CHECKING:
 # The shares of the pairs that lie below grades 1, 2, 3 and 4.
 GRADE_SHARES = (0.25, 0.5, 0.75, 0.9)
 _PAIRS_IN_CHUNK = 8192
+
+type Cuts = Sequence[float] | Mapping[str, Sequence[float]] | None
 
 
 def propensity_weights(
@@ -32,13 +43,16 @@ def propensity_weights(
     log, summarise = as_log(log, clicks=False), summary(prob, fit.method)
     values = np.empty((len(log), len(COLUMNS)))
     for rows, part in chunks(log):
-        values[rows] = summarise(fit.draws(part) / fit.draws(part, "relevance"))
+        ctr, relevance = fit.draws(part), relevance_at_top(fit, part)
+        values[rows] = summarise(ctr / relevance)
+        # With clicks on trust, a draw of relevance near 0 would swamp a mean of ratios.
+        values[rows, 0] = ctr.sum(axis=1) / relevance.sum(axis=1)
     table = pd.DataFrame(values, log.frame.index, ["propensity", *COLUMNS[1:]])
     return table.assign(weight=np.minimum(1 / table["propensity"], max_weight))
 
 
 def judgments(
-    fit: "Fit", value: Any = None, *, cuts: Sequence[float] | None = None, prob: float = 0.9
+    fit: "Fit", value: Any = None, *, cuts: Cuts = None, prob: float = 0.9
 ) -> pd.DataFrame:
     """Grade every training pair from 0 to 4.
 
@@ -48,28 +62,29 @@ def judgments(
 
     Args:
         value: "conversion", a fit, or a dict by item.
-        cuts: Four rising scores at which the grades begin, to keep them fixed between fits.
+        cuts: Four rising scores at which the grades begin, or those of each block.
 
     Returns:
         A row for each pair, with each query's rows together: `grade`; `grade_lower` and
         `grade_upper`; `confidence`, the probability of that very grade; and the score's `mean`,
         `sd`, `lower` and `upper`. `attrs["cuts"]` has the cuts, by block if there are blocks.
     """
-    if cuts is not None and not (np.shape(cuts) == (4,) and (np.diff(cuts) > 0).all()):
-        raise ValueError(f"cuts is four rising scores, not {cuts!r}.")
     pairs = training_pairs(fit)
     labels = {name: pd.Categorical(pairs.get(name, [0] * len(pairs))) for name in ("query", "item")}
+    labels |= {"block": pd.Categorical(pairs["block"], BLOCKS)} if "block" in pairs else {}
     worth = Worth.of(fit, pairs.assign(**labels), value)
-    counted = any(what == "satisfaction" for _, what in worth.rates)
+    # Every score has its satisfaction already.
+    worth = replace(worth, rates=tuple(rate for rate in worth.rates if rate[1] != "satisfaction"))
     parts, used = [], {}
     for block, its in pairs.groupby(pairs.get("block", np.zeros(len(pairs))), observed=True):
+        given = _checked_cuts(cuts, block)
         for start in range(0, len(its), _PAIRS_IN_CHUNK):
             chunk = its.iloc[start : start + _PAIRS_IN_CHUNK]
-            draws = pair_draws(fit, chunk, satisfied=not counted) * worth.draws(chunk.index)
+            draws = pair_draws(fit, chunk, satisfied=True) * worth.draws(chunk.index)
             if not start:
                 # Pairs are in the order of their hashes, so the first chunk is a fair sample.
                 scores = draws.mean(axis=1) if worth.method == "map" else draws
-                used[block] = np.quantile(scores, GRADE_SHARES) if cuts is None else np.array(cuts)
+                used[block] = np.quantile(scores, GRADE_SHARES) if given is None else given
             parts.append(_graded(draws, used[block], prob, worth.method).set_axis(chunk.index))
     counts = [name for name in ("impressions", "clicks") if name in pairs]
     table = pairs.drop(columns=counts).join([pd.concat(parts), pairs[counts]])
@@ -78,6 +93,15 @@ def judgments(
     found = {block: edges.tolist() for block, edges in used.items()}
     table.attrs["cuts"] = found if "block" in pairs else found[0]
     return table
+
+
+def _checked_cuts(cuts: Cuts, block: Any) -> np.ndarray | None:
+    if cuts is None:
+        return None
+    scores = np.array(cuts.get(block, ()) if isinstance(cuts, Mapping) else cuts)
+    if not (scores.shape == (4,) and (np.diff(scores) > 0).all()):
+        raise ValueError(f"cuts is four rising scores, or a dict of them by block, not {cuts!r}.")
+    return scores
 
 
 def _graded(draws: np.ndarray, cuts: np.ndarray, prob: float, method: str) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Where items are shown, against where their relevance would put them."""
 
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,8 +29,8 @@ def placement(fit: "Fit", *, top: int = 20_000, prob: float = 0.9) -> pd.DataFra
     pairs, counts = training_pairs(fit), fit.posterior.counts
     if counts is None:
         raise ValueError("A slim fit does not know where its items were shown. Save it in full.")
-    if top < 1:
-        raise ValueError(f"top is 1 or more, not {top!r}.")
+    if not isinstance(top, Integral) or top < 1:
+        raise ValueError(f"top is a whole number, 1 or more, not {top!r}.")
     frame = counts.frame
     summed = (frame["position"] * frame["impressions"]).groupby(
         hashes(frame, fit.posterior.spec.pair)

@@ -11,6 +11,7 @@ from pmclick.decide.draws import ROWS_IN_CHUNK, relevance_alone, share, summaris
 from pmclick.decide.values import Worth
 from pmclick.logs.collapse import codes
 from pmclick.logs.columns import find_roles
+from pmclick.logs.errors import shown
 from pmclick.posterior.noise import DRAWS
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def rank(
         raise ValueError(f"by is 'mean', 'lower' or 'thompson', not {by!r}.")
     table = as_table(candidates)
     rows = candidate_rows(fit, table, query, context, alone=True)
-    worth = Worth.of(fit, rows, [None, bid, value])
+    worth = Worth.of(fit, rows, bid, value)
     if by != "mean":
         _require_uncertainty(worth, f"Ranking by {by!r}")
     lists = _lists(table, rows)
@@ -87,7 +88,18 @@ def rank(
     position = np.arange(len(order)) - np.searchsorted(lists[order], lists[order]) + 1
     given = dict(context or {}) | ({} if query is None else {"query": query})
     columns = {name: scores[name].to_numpy()[order] for name in ["score", *scores.columns[:-1]]}
-    return table.assign(**given).take(order).assign(position=position, **columns)
+    read = {*fit.posterior.spec.columns, *(v for v in (bid, value) if isinstance(v, str))}
+    return _joined(table.assign(**given).take(order).assign(position=position), columns, read)
+
+
+def _joined(table: pd.DataFrame, results: dict[str, np.ndarray], read: set[str]) -> pd.DataFrame:
+    """Add the results. A column that was `read` keeps its name, for the next call to read too."""
+    added: dict[str, Any] = {}
+    for name, values in results.items():
+        if name in table and name not in read and f"input_{name}" not in table:
+            added[f"input_{name}"] = table[name].array
+        added[f"rank_{name}" if name in read else name] = values
+    return table.assign(**added)
 
 
 def _lists(table: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
@@ -98,7 +110,14 @@ def _lists(table: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
     grouped = pd.Series(np.arange(len(rows))).groupby(
         list(map(codes, keys)), sort=False, dropna=False
     )
-    return grouped.ngroup().to_numpy()
+    lists = grouped.ngroup().to_numpy()
+    repeated = pd.DataFrame({"list": lists, "item": codes(rows["item"])}).duplicated()
+    if page is None and repeated.any():
+        raise ValueError(
+            f"Item {shown(rows['item'].iloc[repeated.argmax()])} is a candidate twice for one "
+            "query. Keep one row of each, or add a 'page' column that tells the lists apart."
+        )
+    return lists
 
 
 def _require_uncertainty(worth: Worth, what: str) -> None:

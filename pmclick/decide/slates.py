@@ -148,7 +148,7 @@ class _Page:
         for name in ("query", "block"):
             if name in rows and rows[name].nunique() > 1:
                 raise ValueError(f"The items of one list share a {name}, and these have several.")
-        if beside is not None:
+        if beside is not None and (isinstance(beside, ClickLog) or np.size(beside)):
             if "block" not in rows:
                 raise ValueError("beside is the page's other block, and this model has no blocks.")
             block = "organic" if rows["block"].iloc[0] == "ad" else "ad"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Real
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,9 +30,9 @@ class Worth:
     rates: tuple[tuple["Fit", Quantity], ...]
 
     @classmethod
-    def of(cls, fit: "Fit", rows: pd.DataFrame, value: Any) -> "Worth":
+    def of(cls, fit: "Fit", rows: pd.DataFrame, *values: Any) -> "Worth":
         amount, rates = np.ones(len(rows)), list[tuple["Fit", Quantity]]()
-        for factor in _factors(value):
+        for factor in chain(*map(_factors, values)):
             name = factor if isinstance(factor, str) else None
             if name == "conversion":
                 rates.append((fit.conversion, "relevance"))
@@ -65,9 +65,18 @@ class Worth:
 
 
 def _factors(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple) and not all(isinstance(part, Real) for part in value):
+    if isinstance(value, list | tuple) and not all(map(_is_amount, value)):
         return [factor for part in value for factor in _factors(part)]
     return [] if value is None else [value]
+
+
+def _is_amount(value: Any) -> bool:
+    return pd.api.types.is_scalar(value) and not isinstance(value, str)
+
+
+def goes_by_row_order(value: Any) -> bool:
+    """Say whether any part of a value is numbers that only their order ties to the rows."""
+    return any(np.ndim(part) and not isinstance(part, pd.Series) for part in _factors(value))
 
 
 def _amounts(rows: pd.DataFrame, value: Any) -> np.ndarray:
@@ -100,14 +109,23 @@ def _by_item(rows: pd.DataFrame, values: pd.Series) -> pd.Series:
 
 
 def _from_series(rows: pd.DataFrame, values: pd.Series) -> pd.Series:
-    """Read a Series by row if it has the rows' index, and otherwise by item."""
-    if values.index.name == "item" or not values.index.equals(rows.index):
+    """Read a Series by row if it has the rows' index, in any order, and otherwise by item."""
+    index = values.index
+    if index.equals(rows.index) and not index.is_unique and index.name != "item":
+        return values
+    if index.name == "item" or not (index.is_unique and rows.index.isin(index).all()):
         return _by_item(rows, values)
-    if values.index.is_unique:
-        by_item = _by_item(rows, values)
-        if by_item.notna().all() and not np.array_equal(by_item, values):
-            raise ValueError(
-                "The index of the values could be row numbers or item ids. Pass a dict by item, "
-                "or an array in the rows' order."
-            )
-    return values
+    by_item, by_row = _by_item(rows, values), values.reindex(rows.index)
+    has_all_rows = index.isin(rows.index).all()
+    # A column of a longer frame has its name, or leaves gaps in the rows' own index.
+    is_column = index.name == rows.index.name and (
+        values.name is not None or not rows.index.equals(pd.RangeIndex(len(rows)))
+    )
+    if not (has_all_rows or is_column):
+        return by_item
+    if by_item.notna().all() and not np.array_equal(by_item, by_row):
+        raise ValueError(
+            "The index of the values could be row numbers or item ids. Pass a column's name, a "
+            "dict by item, or an array in the rows' order."
+        )
+    return by_row if has_all_rows else by_item

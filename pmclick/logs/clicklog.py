@@ -14,7 +14,15 @@ from pmclick.logs.errors import LogError, refuse
 from pmclick.logs.frames import as_pandas
 from pmclick.logs.labels import without_unused
 from pmclick.logs.numerals import as_numbers
-from pmclick.logs.pages import Lists, check_not_selected, check_pages, find_lists, last_positions
+from pmclick.logs.pages import (
+    THINNED,
+    Lists,
+    check_not_selected,
+    check_pages,
+    find_lists,
+    is_thinned,
+    last_positions,
+)
 from pmclick.logs.table import Table
 from pmclick.logs.times import as_times, offsets
 
@@ -70,7 +78,10 @@ class ClickLog:
         self.table = Table(canonical, source.index)
         if "page" in canonical:
             check_pages(self.table, self.lists, given)
-            if "depth" not in canonical:
+            if not complete and is_thinned(self.table, self.lists):
+                del canonical["page"], roles["page"], self.mapping["page"], self.lists
+                notes.append(THINNED)
+            elif "depth" not in canonical:
                 canonical["depth"] = last_positions(self.table, self.lists)
         if "click" in canonical and not complete:
             check_not_selected(self.table, self.lists if "page" in canonical else None)
@@ -133,6 +144,8 @@ class ClickLog:
             if roles := [role for role, name in self.mapping.items() if name == column]:
                 raise LogError(f"Column {column!r} is read as {roles[0]!r}. Use that name for it.")
             fix = f" Add it, or say which one it is with columns={{{column!r}: ...}}."
+            if column in ("page", "depth") and THINNED in self.notes:
+                fix = f" {THINNED} Sample whole pages instead."
             reason = why.rstrip(".")
             raise LogError(
                 f"The log has no column {column!r}: {reason}.{fix if column in ROLES else ''}"

@@ -30,6 +30,16 @@ def as_numbers(values: pd.Series, decimal: str = ".") -> np.ndarray:
     return np.append(numbers, np.nan)[codes]
 
 
+def holds_numbers(values: pd.Series) -> bool:
+    """Say whether a feature is a number. Python objects are not if all are whole, as ids are."""
+    if values.dtype != object:
+        return pd.api.types.is_numeric_dtype(values)
+    kind = pd.api.types.infer_dtype(values)
+    if kind == "decimal":
+        return any(value.as_tuple().exponent != 0 for value in values.dropna().unique())
+    return kind in ("boolean", "floating", "mixed-integer-float")
+
+
 def cast_text(values: pd.Series, kind: pa.DataType) -> pd.Series | None:
     """Convert text that is all in Arrow's own spelling of `kind`, which is fast. Else None."""
     try:

@@ -11,6 +11,11 @@ from pmclick.logs.table import Table
 
 # Enough pages that chance does not explain a click on every one.
 _MANY_PAGES = 200
+_LISTS_THAT_SHOW_THINNING = 10
+THINNED = (
+    "Skips weigh more than the clicks on their page, so some were left out. The rows are read with "
+    "no page, since what is left of one would give its clicks away."
+)
 
 
 @dataclass
@@ -101,6 +106,16 @@ def last_positions(table: Table, lists: Lists) -> np.ndarray:
     position = table["position"]
     last = position[lists.rows(lists.starts[1:] - 1)]
     return lists.scattered(np.repeat(last, np.diff(lists.starts)))
+
+
+def is_thinned(table: Table, lists: Lists) -> bool:
+    """Say whether the weights show that skips were sampled, row by row, and clicks were kept."""
+    if "weight" not in table or "click" not in table:
+        return False
+    weight, clicked = lists.arranged(table["weight"]), lists.arranged(table["click"] > 0)
+    click = np.fmax.reduceat(np.where(clicked, weight, np.nan), lists.starts[:-1])
+    skip = np.fmin.reduceat(np.where(clicked, np.nan, weight), lists.starts[:-1])
+    return bool((skip > click).sum() >= _LISTS_THAT_SHOW_THINNING and not (skip < click).any())
 
 
 def check_not_selected(table: Table, lists: Lists | None) -> None:

@@ -11,11 +11,13 @@ from pmclick.logs import ClickLog, LogError
 from pmclick.logs.collapse import group, mix, ranges
 from pmclick.logs.merge import clock
 from pmclick.terms.base import Term, names
+from pmclick.terms.fences import fences
 from pmclick.terms.inputs import Bag, Bags
 from pmclick.terms.rows import MISSING, Rows
 from pmclick.terms.scope import Scope
 
 PERIODS = 6
+_TIMES_RANKED = 200_000
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,13 @@ class Steps(Bag):
             return {}
         if "time" not in log.frame:
             return {"@period": np.full(len(log), self.latest, np.int8)}
-        elapsed = (clock(log.frame["time"]) - self.start) / self.span
+        return {"@period": self.periods(clock(log.frame["time"]))}
+
+    def periods(self, times: np.ndarray) -> np.ndarray:
+        elapsed = (times - self.start) / self.span
         later = PERIODS + 3 * np.log2(elapsed.clip(1, 1e3))
         period = np.where(elapsed > 1, later, (elapsed * PERIODS).clip(0, PERIODS - 1))
-        return {"@period": np.nan_to_num(period, nan=self.latest).astype(np.int8)}
+        return np.nan_to_num(period, nan=self.latest).astype(np.int8)
 
     def bags(self, rows: Rows) -> Bags:
         period = rows.column("@period").ravel().astype(np.int64)
@@ -68,7 +73,8 @@ class Drift(Term):
         log.require("time", "drift is over time")
         if not has_duration(log):
             raise LogError("Column 'time' never changes, so the log shows no drift. Leave it out.")
-        start, end = clock(log.frame["time"].agg(["min", "max"]))
+        times = _plausible_times(log)
+        start, end = times.min(), times.max()
         return replace(self, start=float(start), span=float(end - start), latest=PERIODS)
 
     @property
@@ -77,13 +83,22 @@ class Drift(Term):
 
     def after(self, log: ClickLog) -> "Drift":
         """Return the term once it has seen this log too."""
-        return replace(
-            self, latest=int(self.inputs[0].prepare(log)["@period"].max(initial=self.latest))
-        )
+        if "time" not in log.frame or not len(times := _plausible_times(log)):
+            return self
+        return replace(self, latest=int(self.inputs[0].periods(times).max(initial=self.latest)))
 
     def logits(self, scope: Scope) -> Array:
         name = "_".join([*self.by, "drift"])
         return scope.scale(name, 0.15) * scope.normal(f"{name}_z", self.inputs[0], pooled=True)
+
+
+def _plausible_times(log: ClickLog) -> np.ndarray:
+    """Leave out stray times. One in 1970 would put all the rest into one period."""
+    times = clock(log.frame["time"])
+    if not len(times := times[~np.isnan(times)]):
+        return times
+    low, high = fences(times[:: len(times) // _TIMES_RANKED + 1], 0.05)
+    return times[(low <= times) & (times <= high)]
 
 
 def has_duration(log: ClickLog) -> bool:

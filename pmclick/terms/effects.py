@@ -37,6 +37,13 @@ class Effect(Term):
     scale: float | None = None
     columns: ClassVar[tuple[str, ...]]
 
+    def __post_init__(self) -> None:
+        if isinstance(self.scale, str | list | tuple):
+            raise TypeError(
+                f"{type(self).__name__} takes a scale, not {self.scale!r}. For an effect of "
+                "another column, name it in features."
+            )
+
     @property
     def inputs(self) -> tuple[Input, ...]:
         return (Key(self.columns),)

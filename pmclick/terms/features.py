@@ -1,6 +1,6 @@
 """Terms in the log's other columns: numbers, categories and text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import jax.numpy as jnp
@@ -11,9 +11,12 @@ from jax.scipy.special import log_ndtr
 
 from pmclick.logs import ClickLog, LogError
 from pmclick.logs.columns import OUTCOMES
+from pmclick.logs.frames import without_bytes
+from pmclick.logs.numerals import holds_numbers
 from pmclick.terms.base import Sum, Term, names
 from pmclick.terms.inputs import Category, Input, Number, Words
 from pmclick.terms.scope import Scope
+from pmclick.terms.words import are_phrases
 
 type Penalty = Literal["normal", "laplace"]
 
@@ -65,10 +68,14 @@ class Text(Term):
     """An effect for each word in a column, with a learned spread."""
 
     column: str
+    any_script: bool = field(default=False, repr=False)
+
+    def bind(self, log: ClickLog) -> "Text":
+        return replace(self, any_script=True)
 
     @property
     def inputs(self) -> tuple[Input, ...]:
-        return (Words((self.column,)),)
+        return (Words((self.column,), self.any_script),)
 
     def logits(self, scope: Scope) -> Array:
         return scope.effect(self.column, self.inputs[0])
@@ -97,16 +104,20 @@ class Features(Term):
             raise LogError(f"{name!r} follows from the click, so it cannot be a feature.")
         log.require(name, "it is named in features")
         column = log.frame[name]
-        if pd.api.types.is_numeric_dtype(column):
+        if holds_numbers(column):
             return Numeric(name, self.prior)
         if column.dtype.kind in "mM":
             raise LogError(
                 f"Feature {name!r} holds times, which never recur. Add a column such as the hour "
                 "or the weekday and name that."
             )
-        levels = pd.Series(column.dropna().unique(), dtype="str")
+        if not pd.api.types.is_hashable(next(iter(column.iloc[[column.notna().argmax()]]))):
+            raise LogError(
+                f"Feature {name!r} holds lists. Join each into one text, with spaces between."
+            )
+        levels = without_bytes(pd.Series(column.dropna().unique())).astype("str")
         if len(levels) < _LEVELS_TO_POOL and name != "text":
             return Categorical(name, self.prior, _COEFFICIENT_SD)
-        if name == "text" or levels.str.count(r"\s+").mean() >= 2:
-            return Text(name)
+        if name == "text" or are_phrases(levels):
+            return Text(name).bind(log)
         return Categorical(name, self.prior)

@@ -1,7 +1,7 @@
 """What a term or a browsing reads from a log, and how that is encoded the same way every time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -12,7 +12,9 @@ from scipy import sparse
 from pmclick.logs import ClickLog
 from pmclick.logs.collapse import Reads, group, mix
 from pmclick.logs.errors import LogError
-from pmclick.terms.rows import DERIVED, MISSING, Rows, hash_labels
+from pmclick.terms.fences import fences
+from pmclick.terms.rows import DERIVED, MISSING, Rows
+from pmclick.terms.words import word_sets
 
 
 class Bags(NamedTuple):
@@ -160,13 +162,20 @@ class Number(Input):
         if not known.any():
             raise LogError(f"Feature {self.columns[0]!r} has no values. Leave it out.")
         values, weights = values[known], rows.impressions[known]
-        mean = np.average(values, weights=weights)
-        sd = np.sqrt(np.average((values - mean) ** 2, weights=weights))
-        # An infinite spread silences a feature that never varied.
-        return pd.DataFrame({"mean": [mean], "sd": [sd if np.ptp(values) > 0 else np.inf]})
+        low, high = fences(values, 0.01, weights)
+        limits = {} if low <= values.min() <= values.max() <= high else {"low": low, "high": high}
+        values = values.clip(low, high)
+        mean, width = np.average(values, weights=weights), np.ptp(values)
+        sd = np.inf  # which silences a feature that varied by rounding at most
+        if width > 1e-14 * abs(mean):
+            sd = width * np.sqrt(np.average(((values - mean) / width) ** 2, weights=weights))
+        return pd.DataFrame({"mean": [mean], "sd": [sd]} | limits)
 
     def encode(self, rows: Rows, state: pd.DataFrame) -> Values:
-        values = (self._finite(rows) - state["mean"].iloc[0]) / state["sd"].iloc[0]
+        values = self._finite(rows)
+        if "low" in state:
+            values = values.clip(state["low"].iloc[0], state["high"].iloc[0])
+        values = (values - state["mean"].iloc[0]) / state["sd"].iloc[0]
         return np.stack([np.nan_to_num(values), np.isnan(values)], axis=-1)
 
     def _finite(self, rows: Rows) -> np.ndarray:
@@ -214,22 +223,13 @@ class OtherItems(Bag):
 class Words(Bag):
     """The words of a text, weighted so that long and short texts have the same prior spread."""
 
+    any_script: bool = field(default=False, repr=False)
+
     def bags(self, rows: Rows) -> Bags:
         column = rows.log.frame[self.columns[0]]
-        text, members, labels = rows.remember(self, lambda: word_sets(column))
+        text, members, labels = rows.remember(self, lambda: word_sets(column, self.any_script))
         weights = sparse.diags_array(np.maximum(members.sum(axis=1), 1) ** -0.5)
         return Bags(text[rows.at], np.full(rows.at.shape, MISSING), weights @ members, labels)
-
-
-def word_sets(column: pd.Series) -> tuple[np.ndarray, sparse.csr_array, np.ndarray]:
-    """Return each row's text number, which words each text has, and the words' hashes."""
-    text, texts = column.factorize(use_na_sentinel=False)
-    words = pd.Series(np.asarray(texts), dtype="str").str.casefold().str.findall(r"\w+")
-    words = words.explode().dropna()
-    word, labels = pd.factorize(hash_labels(words))
-    shape = len(texts), len(labels)
-    members = sparse.csr_array((np.ones(len(word)), (words.index, word)), shape=shape)
-    return text, members.sign(), labels
 
 
 def each_row(function: Callable[[np.ndarray], np.ndarray], values: Values) -> Values:

@@ -17,6 +17,15 @@ from pmclick.terms.scope import Scope
 PAIR = key("query", "item")
 
 
+def logged_positions(frame: pd.DataFrame, default: np.ndarray | float) -> np.ndarray:
+    """Return the column `logged_position`, with `default` wherever it is missing."""
+    given = frame.get("logged_position", pd.Series(np.nan, frame.index))
+    values = given.to_numpy(float, na_value=np.nan)
+    if (values < 1).any() or np.isinf(values).any():
+        raise ValueError("logged_position counts from 1, like position. Leave it empty if unknown.")
+    return np.where(np.isnan(values), default, values)
+
+
 @dataclass(frozen=True)
 class MeanLogPosition(Input):
     """A pair's mean log position in training. An unseen pair gets its row's own."""
@@ -25,8 +34,10 @@ class MeanLogPosition(Input):
 
     def prepare(self, log: ClickLog) -> dict[str, np.ndarray]:
         # The override lets a caller move an unseen pair without changing what is thought of it.
-        name = "logged_position" if "logged_position" in log.table else "position"
-        return {"@logged_position": np.asarray(log.table[name])}
+        position = np.asarray(log.table["position"])
+        if "logged_position" in log.table:
+            position = logged_positions(log.frame, position)
+        return {"@logged_position": position}
 
     def constant_within(self, columns: tuple[str, ...]) -> bool:
         return PAIR.constant_within(columns)

@@ -137,6 +137,8 @@ class Rows:
         column = self._stored(name)
         if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
             return self._own(column).astype(float)
+        if column.dtype.kind == "M" and name not in ("time", "click_time"):
+            raise LogError(f"Column {name!r} must hold numbers, and it has times.")
         try:
             return pd.Series(column).to_numpy(float, na_value=np.nan)[self.at]
         except (TypeError, ValueError) as error:

@@ -1,6 +1,6 @@
 """How alike an item is to the others on its page, by its text and by its domain."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -12,16 +12,19 @@ from pmclick.logs import ClickLog, LogError
 from pmclick.logs.collapse import codes, group, ranges
 from pmclick.terms.base import Term
 from pmclick.terms.domains import domains
-from pmclick.terms.inputs import Input, Values, word_sets
+from pmclick.terms.inputs import Input, Values
 from pmclick.terms.rows import Rows
 from pmclick.terms.scope import Scope
+from pmclick.terms.words import word_sets
 
 type Among = Literal["within", "across"]
 
 _PAIRS_AT_ONCE = 2_000_000
 
 
-def summed_similarity(log: ClickLog, column: str, among: Among) -> np.ndarray:
+def summed_similarity(
+    log: ClickLog, column: str, among: Among, any_script: bool = True
+) -> np.ndarray:
     """Return each row's similarity to the others in its block, or to those in the other block.
 
     That of two `url`s is 1 if they share a host. That of two texts is their words' Jaccard index.
@@ -37,7 +40,7 @@ def summed_similarity(log: ClickLog, column: str, among: Among) -> np.ndarray:
     if column == "url":
         label = domains(frame[column])[order]
     else:
-        label, words, _ = word_sets(frame[column])
+        label, words, _ = word_sets(frame[column], any_script)
         label, lengths = label[order], words.sum(axis=1)
 
     total = np.zeros(len(frame))
@@ -61,10 +64,11 @@ def summed_similarity(log: ClickLog, column: str, among: Among) -> np.ndarray:
 @dataclass(frozen=True)
 class Likeness(Input):
     among: Among = "within"
+    any_script: bool = field(default=False, repr=False)
 
     def encode(self, rows: Rows, state: pd.DataFrame) -> Values:
         total = rows.remember(
-            self, lambda: summed_similarity(rows.log, self.columns[0], self.among)
+            self, lambda: summed_similarity(rows.log, self.columns[0], self.among, self.any_script)
         )
         return total[rows.at].round(9)
 
@@ -81,6 +85,7 @@ class Similarity(Term):
     among: Among = "within"
     exclusive: bool = False
     columns: tuple[str, ...] = ()
+    any_script: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.among not in ("within", "across"):
@@ -93,12 +98,15 @@ class Similarity(Term):
                 "The log has neither 'text' nor 'url', and this model compares items by them. "
                 "CMMA, AdOrg and pc.fit do without."
             )
-        return replace(self, columns=tuple(columns))
+        return replace(self, columns=tuple(columns), any_script=True)
 
     @property
     def inputs(self) -> tuple[Input, ...]:
         block = ("block",) * (self.among == "across")
-        return tuple(Likeness((column, "@page", *block), self.among) for column in self.columns)
+        return tuple(
+            Likeness((column, "@page", *block), self.among, self.any_script)
+            for column in self.columns
+        )
 
     def logits(self, scope: Scope) -> Array | float:
         prior, sign = (dist.HalfNormal(0.5), -1) if self.exclusive else (dist.Normal(0.0, 0.5), 1)
