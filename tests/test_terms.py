@@ -103,6 +103,8 @@ def test_a_stray_time_does_not_stretch_the_periods():
     )
     drift = pc.terms.Drift().bind(clean)
     assert pc.terms.Drift().bind(stray) == drift.after(stray) == drift
+    with pytest.raises(pc.LogError, match=r"2099.*fade them all"):
+        pc.ItemCTR().fit(stray.assign(click=0), half_life="7D")
 
 
 def test_coec_says_nothing_of_a_pair_s_own_clicks_when_items_are_alike():

@@ -12,10 +12,12 @@ from pmclick.logs.clicklog import ClickLog
 from pmclick.logs.collapse import codes, impressions, mix
 from pmclick.logs.columns import LABELS
 from pmclick.logs.errors import LogError, refuse
+from pmclick.logs.fences import time_fences
 from pmclick.logs.labels import canonical_labels
 
 # Older rows fade no further, so that no count becomes zero.
 MOST_HALF_LIVES = 60
+_STRAY_HALF_LIVES = 3
 
 
 def concatenate(old: ClickLog, new: ClickLog) -> ClickLog:
@@ -67,7 +69,14 @@ def half_lives(log: ClickLog, half_life: Any) -> tuple[np.ndarray, float]:
         raise LogError(f"For this log's 'time', half_life is {wanted}, not {half_life!r}.")
     if not length > 0:
         raise ValueError(f"half_life must be positive, not {half_life!r}.")
-    return clock(times), length
+    moments = clock(times)
+    refuse(
+        moments > time_fences(moments)[1] + _STRAY_HALF_LIVES * length,
+        times,
+        "it is so long after the other rows that half_life would fade them all. Correct it, or "
+        "choose the period with log.between(since, until).",
+    )
+    return moments, length
 
 
 def some_pages(log: ClickLog, pages: int) -> ClickLog:

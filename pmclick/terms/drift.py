@@ -9,15 +9,14 @@ from scipy import sparse
 
 from pmclick.logs import ClickLog, LogError
 from pmclick.logs.collapse import group, mix, ranges
+from pmclick.logs.fences import time_fences
 from pmclick.logs.merge import clock
 from pmclick.terms.base import Term, names
-from pmclick.terms.fences import fences
 from pmclick.terms.inputs import Bag, Bags
 from pmclick.terms.rows import MISSING, Rows
 from pmclick.terms.scope import Scope
 
 PERIODS = 6
-_TIMES_RANKED = 200_000
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ def _plausible_times(log: ClickLog) -> np.ndarray:
     times = clock(log.frame["time"])
     if not len(times := times[~np.isnan(times)]):
         return times
-    low, high = fences(times[:: len(times) // _TIMES_RANKED + 1], 0.05)
+    low, high = time_fences(times)
     return times[(low <= times) & (times <= high)]
 
 

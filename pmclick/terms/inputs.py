@@ -12,7 +12,7 @@ from scipy import sparse
 from pmclick.logs import ClickLog
 from pmclick.logs.collapse import Reads, group, mix
 from pmclick.logs.errors import LogError
-from pmclick.terms.fences import fences
+from pmclick.logs.fences import fences
 from pmclick.terms.rows import DERIVED, MISSING, Rows
 from pmclick.terms.words import word_sets
 
