@@ -116,6 +116,19 @@ def test_blocks_are_even_and_keep_queries_together(blocks):
     assert pd.Series(query[dealt]).groupby(sizes[dealt]).is_monotonic_increasing.all()
 
 
+@pytest.mark.parametrize(("model", "kind"), [("pbm", CellDensity), ("dbn", pages.PageDensity)])
+def test_short_logs_have_one_shape(split, model, kind):
+    def shapes(log, **options):
+        spec = pc.MODELS[model]().bind(log)
+        density = kind(Design.of(spec, summarise(spec, log).counts), **options)
+        return density.layout, jax.tree.map(np.shape, density._host)
+
+    long = split("dbn")[0]
+    short = long.split(0.98)[0]
+    assert shapes(short) == shapes(long)
+    assert shapes(short, snug=True) != shapes(long, snug=True)
+
+
 def test_weights_undo_the_thinning_of_skips(fitted, split):
     train, test = split("position")
     frame = train.to_frame().drop(columns="depth")

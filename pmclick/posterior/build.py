@@ -44,7 +44,7 @@ def infer(
 ) -> Posterior:
     """Fit a bound model to its collapsed log, starting from an `earlier` posterior if given."""
     rng, design = np.random.default_rng(seed), Design.of(spec, training.counts)
-    density = CellDensity(design) if spec.factors else PageDensity(design)
+    density = (CellDensity if spec.factors else PageDensity)(design, snug=method == "mcmc")
     guide = first_guide(density, rng)
     familiar = 0.0 if earlier is None else earlier.familiar * training.familiar
     warm = earlier is not None and warm_start(guide, density, earlier, familiar)

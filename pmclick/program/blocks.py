@@ -16,6 +16,11 @@ from pmclick.program.sharding import AXIS, DEALT, Devices
 
 type Arrays = dict[str, Array]
 
+# A log that fills no more blocks than this is short, and may be padded to all of them.
+SHORT_LOG_BLOCKS = 8
+# The fewest blocks, and entries in each, that any log is padded to.
+SNUG = 1, 64
+
 
 class Blocks(NamedTuple):
     """Arrays whose first axis runs over blocks. Only the first `count` are real."""
@@ -49,10 +54,13 @@ def block_count(size: int, fits_in_cache: int) -> int:
     return -(-size // (fits_in_cache * (1 if jax.default_backend() == "cpu" else 256)))
 
 
-def deal(sizes: np.ndarray, query: np.ndarray, blocks: int) -> np.ndarray:
+def deal(
+    sizes: np.ndarray, query: np.ndarray, blocks: int, least: tuple[int, int] = SNUG
+) -> np.ndarray:
     """Deal things out, largest first and back and forth. Return each block's, padded with -1.
 
-    Of those with one size, a block gets neighbours by `query`, which look up the same memory.
+    Of those with one size, a block gets neighbours by `query`, which look up the same memory. The
+    result has at `least` this shape.
     """
     order, rounds = np.lexsort([query, -sizes]), -(-len(sizes) // blocks)
     by_round = np.arange(rounds * blocks).reshape(rounds, blocks)
@@ -61,7 +69,7 @@ def deal(sizes: np.ndarray, query: np.ndarray, blocks: int) -> np.ndarray:
     seats = np.flatnonzero(rank < len(sizes))
     size_of_seat, hands = sizes[order].take(rank[seats]), np.full(len(rank), -1)
     hands[seats.take(np.argsort(-size_of_seat, kind="stable"))] = order
-    padding = (0, size_class(blocks, 1) - blocks), (0, size_class(rounds) - rounds)
+    padding = (0, size_class(blocks, least[0]) - blocks), (0, size_class(rounds, least[1]) - rounds)
     return np.pad(hands.reshape(blocks, rounds), padding, constant_values=-1)
 
 

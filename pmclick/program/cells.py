@@ -8,7 +8,7 @@ from jax import Array
 
 from pmclick.logs.collapse import group, mix, ranges
 from pmclick.program import story
-from pmclick.program.blocks import Arrays, Blocks, block_count, deal
+from pmclick.program.blocks import SHORT_LOG_BLOCKS, SNUG, Arrays, Blocks, block_count, deal
 from pmclick.program.density import FLOAT32_IMPRESSIONS, Data, Density, Stage, first_stage, scope
 from pmclick.program.design import only
 from pmclick.program.layout import Layout, earliest, size_class
@@ -18,6 +18,7 @@ from pmclick.terms.inputs import identity, take
 
 # For each width of a lane. A block then fits in cache, with little padding.
 _LANES_IN_BLOCK = {1: 1960, 2: 1960, 4: 980, 8: 490}
+_SHORT_LOG_WIDTH = 4
 # The error of one integral counts once for each pair that it stands for.
 _FLOAT32_COPIES = 3000
 # Shifted cells make up for their rounding, and an ascent with noise needs no exact sum of a block.
@@ -72,21 +73,21 @@ class CellDensity(Density):
         counted = mix(context[cell], shown.view(np.uint64), clicks.view(np.uint64))
         signature = [np.add.reduceat(counted, starts), *identity(design.pair_values)]
         kind, pair = group(signature, len(sizes))
-        width = _width(sizes[pair])
+        width, least = self._shape(sizes[pair])
         lanes = -(-sizes // width)
         total = lanes[pair].sum()
         count = max(1, min(block_count(total, _LANES_IN_BLOCK[width]), total // lanes.max()))
         load = np.bincount(kind, design.pairs["impressions"])
         # The load's power of two breaks ties, or one block would get all of a common query.
         bulk = lanes[pair] + np.frexp(load)[1].clip(0, 63) / 64
-        hands = deal(bulk, design.queries[pair], count)
+        hands = deal(bulk, design.queries[pair], count, least)
         real, pair = hands >= 0, pair[hands]
         # Where each pair, or the one that stands for it, lies among all the blocks' pairs.
         self._turn = np.flatnonzero(real)[np.argsort(hands[real])][kind]
 
         lengths = lanes[pair] * real
         taken = lengths.sum(axis=1, keepdims=True)
-        filled = np.arange(size_class(int(taken.max()))) < taken
+        filled = np.arange(size_class(int(taken.max()), least[1])) < taken
         first, end = np.zeros((2, *filled.shape), int)
         owner = np.full(filled.shape, hands.shape[1] - 1, np.int32)
         pair_of_lane = np.repeat(pair.ravel(), lengths.ravel())
@@ -111,11 +112,15 @@ class CellDensity(Density):
         wide = bool(heaviest > most or copies.max() > _FLOAT32_COPIES)
         return Data(self.grid, self.coder.bags, (blocks,)), int(count), wide
 
+    def _shape(self, sizes: np.ndarray) -> tuple[int, tuple[int, int]]:
+        """Return the cells to a lane, and the fewest blocks and lanes."""
+        lanes = {width: (-(-sizes // width)).sum() for width in _LANES_IN_BLOCK}
+        width = _SHORT_LOG_WIDTH
+        if self.roomy and lanes[width] <= SHORT_LOG_BLOCKS * _LANES_IN_BLOCK[width]:
+            return width, (SHORT_LOG_BLOCKS, size_class(_LANES_IN_BLOCK[width]))
+        # A lane costs about as much as two more cells.
+        return min(lanes, key=lambda width: lanes[width] * (width + 2)), SNUG
+
     def moments(self, point: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return log(α/β) and α + β of the Beta that matches each pair's posterior at a point."""
         return tuple(np.ravel(note)[self._turn] for note in self.run(point, np.zeros(0)).notes[1])
-
-
-def _width(sizes: np.ndarray) -> int:
-    """Return the cells to a lane that cost least. A lane costs about as much as two more cells."""
-    return min(_LANES_IN_BLOCK, key=lambda width: (-(-sizes // width)).sum() * (width + 2))

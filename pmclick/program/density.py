@@ -159,18 +159,23 @@ class Density:
 
     A point is the layout's vector, followed by `free` parameters of the pairs' own guides. With
     any, the density is a lower bound that is estimated from `noise` standard normal numbers.
+
+    Short logs are padded to one shape, which costs less than compiling for each. `snug` forgoes
+    that, for a sampler's many gradients.
     """
 
     stage: ClassVar[Callable]
     block: ClassVar[Callable]
     free = noise = 0
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, *, snug: bool = False) -> None:
         self.design, self.spec = design, design.spec
         self.layout = Layout.of(design.spec, design.states)
         self.shared, self.local = self.layout.shared, self.layout.size - self.layout.shared
         self.scalars = self.shared - sum(levels for _, levels in self.layout.shared_tables)
         self.clicks = float(design.cells.clicks.sum())
+        # Tables of effects have sizes of their own, so such a model is compiled anyway.
+        self.roomy = not (snug or self.local)
         self.coder = Coder(self.layout, design.states)
         self.grid = self.coder(design.grid_values, story.sites(self.spec).grid)
         self._host, self.blocks, self.wide = self.arrange()

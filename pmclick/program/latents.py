@@ -24,8 +24,8 @@ from pmclick.program.runtime import compiled
 from pmclick.program.spec import Spec
 
 _LATENTS_IN_PIECE = 8192
-# Padding to this many sites costs little, and lets small logs share compiled code.
-_FEW_SITES = 2048
+# Padding each run to this many sites costs little, and lets short logs share compiled code.
+_FEW_SITES = 4096
 # The precision in logit of the prior that stands in for one whose spread does not matter.
 _STAND_IN = 4.0
 
@@ -115,7 +115,9 @@ def exact(layout: Layout, point: Array, free: Array, data: Data) -> tuple[Stage,
 exact_logits = compiled(lambda *arguments: exact(*arguments)[1], static_argnums=0)
 
 
-def place_sites(wanted: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple]:
+def place_sites(
+    wanted: np.ndarray, order: np.ndarray, *, roomy: bool
+) -> tuple[np.ndarray, np.ndarray, tuple]:
     """Return each draw's place among the sites or -1, its place in its run, and `Pairs.runs`.
 
     Each run has its pairs in `order`. One that is not wanted reads the first, to no effect.
@@ -123,6 +125,7 @@ def place_sites(wanted: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.n
     within_run = np.empty(wanted.shape, np.int32)
     within_run[:, order] = wanted[:, order].cumsum(axis=1) - 1
     within_run *= wanted
-    sizes = [size_class(max(n, min(wanted.shape[1], _FEW_SITES))) for n in wanted.sum(axis=1)]
+    least = _FEW_SITES if roomy else min(wanted.shape[1], _FEW_SITES)
+    sizes = [size_class(max(n, least)) for n in wanted.sum(axis=1)]
     site = np.where(wanted, within_run + (np.cumsum(sizes) - sizes)[:, None], -1)
     return site, within_run, tuple(np.zeros((size, 0)) for size in sizes)

@@ -10,10 +10,11 @@ from pmclick.browsing.base import Tally
 from pmclick.browsing.chain import tallied_log_prob
 from pmclick.logs.collapse import ranges
 from pmclick.program import story
-from pmclick.program.blocks import Arrays, Blocks, block_count, deal
+from pmclick.program.blocks import SHORT_LOG_BLOCKS, SNUG, Arrays, Blocks, block_count, deal
 from pmclick.program.density import FLOAT32_IMPRESSIONS, Data, Density, Potential, scope
 from pmclick.program.design import only
 from pmclick.program.latents import Pairs, bound, exact, exact_logits, place_sites, standing_in
+from pmclick.program.layout import size_class
 from pmclick.program.spec import Spec
 from pmclick.program.tallies import Tallied, tallied
 from pmclick.terms.rows import slots_of
@@ -70,7 +71,7 @@ class PageDensity(Density):
         coded = self.coder(only(design.values, self.spec.row_inputs), tables.rows, turn)
         coded.codes["@curve"] = design.slot.astype(np.int32)
         degrees, order = self._degrees(), np.argsort(design.queries, kind="stable")
-        self.site, within_run, runs = place_sites(degrees > 0, order)
+        self.site, within_run, runs = place_sites(degrees > 0, order, roomy=self.roomy)
         for name, places in zip(self.spec.latents, within_run, strict=True):
             coded.codes[f"@{name}"] = places[design.pair]
         every = tallied(design, merge=tables.chained)
@@ -80,7 +81,10 @@ class PageDensity(Density):
         for lists, unclicked in _groups(every, self.spec.browsing.competing):
             depth = int(np.diff(starts)[lists].max())
             count = block_count(len(lists) * depth, _SLOTS_IN_BLOCK)
-            hands = deal(showings[starts[lists]], query[lists], count)
+            least = SNUG
+            if self.roomy and tables.chained and count <= SHORT_LOG_BLOCKS:
+                least = SHORT_LOG_BLOCKS, size_class(-(-_SLOTS_IN_BLOCK // depth))
+            hands = deal(showings[starts[lists]], query[lists], count, least)
             at, shown = slots_of(starts, lists[hands], depth)
             at, shown = (np.ascontiguousarray(array.swapaxes(1, 2)) for array in (at, shown))
             real = shown & (hands >= 0)[:, None]
