@@ -22,9 +22,9 @@ class Familiar:
     def __init__(self, posterior: Posterior) -> None:
         self.posterior, pairs = posterior, posterior.pairs
         self.labels = {name: pairs[name] for name in ("item", "query") if name in pairs}
-        for source in posterior.spec.inputs:
+        for source in (source for source in posterior.spec.inputs if type(source) is Category):
             name, state = source.columns[0], posterior.states[source.name]
-            if type(source) is Category and name in state and name not in ("user", "block"):
+            if name in state and name not in ("user", "block"):
                 self.labels.setdefault(name, state[name].dropna())
         self.hashes = {n: pd.Index(hash_labels(v)).unique() for n, v in self.labels.items()}
 
