@@ -101,6 +101,8 @@ def test_row_numbers_are_not_taken_for_item_ids(pbm):
     bids = dict(enumerate([1, 2, 3, 4]))
     as_series, as_dict = (decide.rank(pbm, [3, 2], query=0, bid=b) for b in (pd.Series(bids), bids))
     pd.testing.assert_frame_equal(as_series, as_dict)
+    with pytest.raises(ValueError, match=r"item .*7.* is missing"):
+        decide.rank(pbm, [3, 2, 1, 7], query=0, bid=pd.Series(bids).rename_axis("ad_id"))
 
 
 def test_rank_keeps_the_columns_that_have_its_names(pbm):

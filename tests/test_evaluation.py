@@ -80,3 +80,21 @@ def test_what_cannot_be_compared_is_refused(fitted):
         pc.compare({"PBM": pc.PBM()}, pd.DataFrame(totals))
     with pytest.raises(pc.LogError, match="aggregated row"):
         pc.compare({"DBN": fitted("dbn", "dbn")}, pd.DataFrame(totals), conditional=True)
+
+
+def test_groups_survive_gaps_zeros_and_infinities(fitted, split):
+    fit, frame = fitted("pbm", "position"), split("position")[1].to_frame()
+    row = np.arange(len(frame))
+    frame["device"] = np.where(row % 3, "phone", None)
+    table = pc.compare({("PBM", 1): fit}, frame, by=["device", "position"])
+    assert (
+        table["impressions"].tolist()
+        == fit.evaluate(frame, ["device", "position"])["impressions"].tolist()
+    )
+    rare = np.where(row % 20, 0, np.r_[np.inf, row[1:]])
+    assert fit.evaluate(frame, rare)["impressions"].tolist() == [
+        (rare == 0).sum(),
+        (rare > 0).sum(),
+    ]
+    with pytest.raises(ValueError, match="repeats"):
+        fit.evaluate(frame.set_axis(row // 2), pd.Series(row % 2, row[::-1] // 2))

@@ -14,10 +14,12 @@ from pmclick.inference import nuts, steps
 from pmclick.logs.merge import concatenate
 from pmclick.posterior import build
 from pmclick.posterior.training import summarise
-from pmclick.program import pages
+from pmclick.program import pages, thinning
 from pmclick.program.blocks import deal
 from pmclick.program.cells import CellDensity
 from pmclick.program.design import Design
+from pmclick.program.quadrature import Counts
+from pmclick.program.story import Context
 from pmclick.program.tallies import tallied
 
 
@@ -135,13 +137,70 @@ def test_weights_undo_the_thinning_of_skips(fitted, split):
     kept = frame[(frame["click"] > 0) | (np.random.default_rng(0).random(len(frame)) < 0.5)]
     log = pc.ClickLog(kept.assign(weight=2 - kept["click"]))
     assert not {"page", "depth"} & set(pc.Unified().bind(log).named + tuple(log.frame))
-    with pytest.raises(pc.LogError, match="Sample whole pages"):
+    with pytest.raises(pc.LogError, match="Export whole pages"):
         pc.DBN().fit(log)
     assert "page" in pc.ClickLog(log.source, complete=True).frame
     weighted = pc.PBM().fit(log)
     assert weighted.ctr(test).mean() == pytest.approx(
         fitted("pbm", "position").ctr(test).mean(), 0.03
     )
+
+
+def test_the_weights_say_how_far_skips_were_thinned():
+    patterns = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    frame = pd.DataFrame({"page": np.repeat(range(4), 2), "click": patterns.ravel()})
+    frame = frame.assign(item=[0, 1] * 4, position=[1, 2] * 4, weight=[9, 9] + [1] * 6)
+    spec = pc.PBM().bind(log := pc.ClickLog(frame))
+    assert spec.thinning == pytest.approx((2 * 81 + 2) / (2 * 9 + 2))
+    assert summarise(spec, log).counts.frame["click"].sum() == 4
+    assert pc.ClickModel(relevance=pc.terms.Query()).bind(log).thinning == 16
+
+
+def test_a_thinned_log_has_the_likelihood_of_what_was_kept():
+    k, mass = 9, np.array([0.7, 0.1, 0.15, 0.05])
+    kept = mass * [1 / k, 1, 1, 1]
+    weighted = np.array([k, 1, 1, 1]) @ np.log(mass)
+    found = weighted + thinning.page_correction(np.log(mass[0]), 3, k, k)
+    assert found == pytest.approx(np.log(kept / kept.sum()).sum() + np.log(k), rel=1e-5)
+
+    context, u = Context(0.05, 0.6, 0.3), np.array([0.01, 0.4, 0.9])
+    p = context.probability(u)
+    counts, sampled = thinning.as_sampled(Counts(0, 1, k), context, k)
+    assert counts.skips == 1
+    np.testing.assert_allclose(sampled.probability(u), p / (p + (1 - p) / k), rtol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["pbm", "dbn"])
+def test_sampling_the_unclicked_pages_does_not_inflate_rare_pairs(model, quick_compilation):
+    market = {"queries": 1500, "depth": 3, "spare": 1, "items": 6000, "intercept": -3.5}
+    frame = pc.simulate.dbn(20_000, **market).log.to_frame()
+    clicked = frame.groupby("page", observed=True)["click"].transform("max") > 0
+    kept = frame.assign(weight=10 - 9 * clicked)[clicked | (frame["page"].astype(int) % 10 == 0)]
+    fit = pc.MODELS[model]().fit(kept)
+    assert fit.ctr(frame).mean() == pytest.approx(frame["true_ctr"].mean(), rel=0.1)
+
+
+def test_a_query_that_was_sampled_takes_no_evidence_from_the_others(split):
+    frame = split("position")[0].to_frame()
+    log = pc.ClickLog(frame.assign(weight=np.where(frame["query"] == 0, 1000, 1)))
+    by_pair, overall = (summarise(m.bind(log), log).counts.frame for m in (pc.PBM(), pc.RankCTR()))
+    assert by_pair["impressions"].sum() == len(frame)
+    rate = overall["click"].sum() / overall["impressions"].sum()
+    assert rate == pytest.approx(np.average(frame["click"], weights=log.frame["weight"]))
+
+
+def test_average_positions_keep_their_fractions(quick_compilation, tmp_path):
+    rng, item = np.random.default_rng(0), np.arange(2000) % 200
+    position = rng.uniform(1, 5, 200)[item] * rng.lognormal(0, 0.15, 2000)
+    part, above = np.modf(position.clip(1).round(1))
+    ctr = rng.uniform(0.1, 0.4, 200)[item] * ((1 - part) / above + part / (above + 1))
+    frame = pd.DataFrame({"item": item, "position": above + part, "impressions": 1000})
+    frame.assign(click=rng.binomial(1000, ctr)).to_parquet(path := tmp_path / "report.parquet")
+    fit = pc.PBM().fit(path)
+    np.testing.assert_allclose(fit.examination()["mean"][:3], [1, 1 / 2, 1 / 3], rtol=0.1)
+    assert fit.diagnose()["CTR by position"].status == "ok"
+    lazily = pc.PBM().fit(pc.read_log(path, lazy=True))
+    np.testing.assert_allclose(lazily.ctr(frame), fit.ctr(frame), rtol=0.01)
 
 
 def test_what_is_unseen_gets_a_wider_interval(fitted, split):

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import pmclick as pc
+from pmclick.logs.fences import is_stray
+from pmclick.posterior.training import summarise
 from pmclick.terms.bursts import RunLength, has_bursts
 from pmclick.terms.coec import LogCOEC
 from pmclick.terms.domains import Host
@@ -51,6 +53,7 @@ def test_similarity_is_summed_within_and_across_blocks():
         (["café crème", unicodedata.normalize("NFD", "CAFÉ, crème!")], 1),
         (["男士运动鞋", "女士运动鞋"], 4 / 6),
         (["a_b 4x4 don't", "don t 4x4 a b"], 3 / 6),
+        (["Nike™ Air®", "nike air"], 1),
         ([None, None], 0),
     ],
 )
@@ -89,7 +92,9 @@ def standardised(values, new):
 
 def test_a_number_keeps_its_scale_beside_placeholders_and_rounding():
     x = np.random.default_rng(0).normal(size=2000)
-    np.testing.assert_allclose(standardised(np.r_[x, 99_999], [-1, 1]), [-1, 1], atol=0.06)
+    found = standardised(np.r_[x, [99_999] * 40], [-1, 1, 99_999])
+    np.testing.assert_allclose(found, [-1, 1, 0], atol=0.06)
+    assert standardised([0] * 900 + [5] * 92 + [50] * 8, [50]) > 10
     np.testing.assert_allclose(standardised(x * 1e-200, [3e-199]), standardised(x, [30]))
     assert standardised([0.3, 0.1 + 0.2], [0.31]) == 0
     assert standardised([0] * 999 + [1], [1]) > 30
@@ -105,6 +110,20 @@ def test_a_stray_time_does_not_stretch_the_periods():
     assert pc.terms.Drift().bind(stray) == drift.after(stray) == drift
     with pytest.raises(pc.LogError, match=r"2099.*fade them all"):
         pc.ItemCTR().fit(stray.assign(click=0), half_life="7D")
+
+
+def test_a_stray_time_is_told_by_its_gap():
+    day, rng = 86_400, np.random.default_rng(0)
+    assert not is_stray(rng.exponential(2 * day, 20_000), 3 * day).any()
+    assert list(np.flatnonzero(is_stray(np.r_[[0] * 50, day, 40 * day], 3 * day))) == [51]
+    time = pd.Series(["0001-01-01", "9999-12-31", *["2026-03-01"] * 60], dtype="datetime64[us]")
+    log = pc.ClickLog(pd.DataFrame({"item": 1, "position": 1, "click": 0, "time": time}))
+    assert summarise(pc.PBM().bind(log), log).time == pytest.approx(time[2].timestamp(), abs=1)
+
+
+def test_unified_reads_no_depth_that_only_repeats_the_position():
+    frame = pd.DataFrame({"page": range(6), "item": 1, "position": [1, 2, 3] * 2})
+    assert pc.Unified().bind(pc.ClickLog(frame)).browsing.examination == "constant"
 
 
 def test_coec_says_nothing_of_a_pair_s_own_clicks_when_items_are_alike():

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from pmclick.analysis.arguments import Block, Names, choose
 from pmclick.analysis.cells import number, sums
 from pmclick.logs import ClickLog, LogError, as_log
-from pmclick.logs.collapse import Reads, codes, distinct, effective_weights, impressions, mix
+from pmclick.logs.collapse import Reads, codes, distinct, impressions, mix
 from pmclick.logs.columns import OUTCOMES
+from pmclick.logs.weights import effective_weights
 
 # With fewer queries than this, each query's lists are clustered by their top item.
 _ENOUGH_QUERIES = 30

@@ -77,7 +77,7 @@ class Unified(ClickModel):
         adaptive = partial(browsing.Adaptive, runs=runs, run_evidence=evidence)
         kind = adaptive if has_histories or runs else browsing.Position
         by_depth: Any = "query_depth" if varies("query") else "depth"
-        way = kind(by_depth if varies("depth") else "constant", by=self.spec.browsing.by)  # type: ignore[attr-defined]
+        way = kind(by_depth if _depths_differ(log) else "constant", by=self.spec.browsing.by)  # type: ignore[attr-defined]
         relevance = sum(parts, terms.Sum()) + self.spec.relevance
         return replace(self.spec, browsing=way, relevance=relevance).bind(log)
 
@@ -107,6 +107,16 @@ def _screened(
         screen = Screen(rows, [*slot, *HISTORY.columns])
     kept = (not screen.rules_out(*source.columns) for source in sources)
     return histories, list(compress(costly, kept))
+
+
+def _depths_differ(log: ClickLog) -> bool:
+    """Say whether some position is on lists of several depths, so that depth adds to it."""
+    if "depth" not in log.frame:
+        return False
+    position, depth = (log.frame[name].to_numpy() for name in ("position", "depth"))
+    some_depth = np.zeros(position.max() + 1, depth.dtype)
+    some_depth[position] = depth
+    return bool((depth != some_depth[position]).any())
 
 
 def _users_return(log: ClickLog) -> bool:

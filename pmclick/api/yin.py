@@ -20,6 +20,7 @@ class CMMA(ClickModel):
             `pc.terms` work too.
         gate: Whether the user decides once for the page whether to look at the ads.
         factored: Whether depth scales one curve, δ·γ_k, and does not give a curve of its own.
+            A gate always has one curve.
         feature_prior: "normal" (L2) or "laplace" (L1).
         rank: The length of the item, query and neighbour vectors.
     """
@@ -49,7 +50,7 @@ class CMMA(ClickModel):
     @classmethod
     def paper(
         cls, examination: Examination = "depth", relevance: str = "cm", *, features: Names = None,
-        feature_prior: Penalty = "normal", scale: float = 0.5, **options: Any,
+        feature_prior: Penalty = "normal", scale: float = 0.5, rank: int = 10, **options: Any,
     ) -> Self:  # fmt: skip
         """The paper's structure and estimator: δ·γ_k, and point estimates under a fixed penalty.
 
@@ -57,7 +58,7 @@ class CMMA(ClickModel):
         """
         biases = (terms.Query, terms.Item, terms.Position, terms.List)
         lbm = terms.Sum(tuple(bias(scale) for bias in biases))
-        im = terms.Factors(10, scale) + terms.Neighbours(10, scale)
+        im = terms.Factors(rank, scale) + terms.Neighbours(rank, scale)
         chosen = _combined(relevance, lbm, terms.Features(names(features), feature_prior), im)
         model = cls(examination, chosen, factored=True, **options)
         model.default_method, model.name = "map", "CMMA.paper"

@@ -111,16 +111,16 @@ def _by_item(rows: pd.DataFrame, values: pd.Series) -> pd.Series:
 def _from_series(rows: pd.DataFrame, values: pd.Series) -> pd.Series:
     """Read a Series by row if it has the rows' index, in any order, and otherwise by item."""
     index = values.index
-    if index.equals(rows.index) and not index.is_unique and index.name != "item":
+    if index.name == "item" or index.name not in (None, rows.index.name):
+        return _by_item(rows, values)
+    if index.equals(rows.index) and not index.is_unique:
         return values
-    if index.name == "item" or not (index.is_unique and rows.index.isin(index).all()):
+    if not (index.is_unique and rows.index.isin(index).all()):
         return _by_item(rows, values)
     by_item, by_row = _by_item(rows, values), values.reindex(rows.index)
     has_all_rows = index.isin(rows.index).all()
     # A column of a longer frame has its name, or leaves gaps in the rows' own index.
-    is_column = index.name == rows.index.name and (
-        values.name is not None or not rows.index.equals(pd.RangeIndex(len(rows)))
-    )
+    is_column = values.name is not None or not rows.index.equals(pd.RangeIndex(len(rows)))
     if not (has_all_rows or is_column):
         return by_item
     if by_item.notna().all() and not np.array_equal(by_item, by_row):

@@ -83,12 +83,18 @@ def compare(
         _ranking({name: s.take(rows) for name, s in scores.items()}, unit[rows], conditional)
         for rows in groups
     ]
-    return pd.concat(tables, keys=index, names=index.names)
+    table = pd.concat(tables)
+    levels = index.repeat(len(fits)).to_frame(index=False).items()
+    keys = [*(pd.Index(values, name=name) for name, values in levels), table.index]
+    return table.set_axis(pd.MultiIndex.from_arrays(keys))
 
 
 def _ranking(scores: dict[str, Scored], unit: np.ndarray, conditional: bool) -> pd.DataFrame:
     column = "conditional_log_likelihood" if conditional else "log_likelihood"
-    table = pd.DataFrame([metrics(s) for s in scores.values()], pd.Index(scores, name="model"))
+    table = pd.DataFrame(
+        [metrics(s) for s in scores.values()],
+        pd.Index(list(scores), name="model", tupleize_cols=False),
+    )
     table = table.sort_values(column, ascending=False, kind="stable")
     unit = pd.factorize(unit)[0]
     shown = np.bincount(unit, scores[table.index[0]].shown)
@@ -121,6 +127,8 @@ def _labels(fits: list[Predicts], log: ClickLog, by: Any) -> pd.Series:
         index = log.frame.index
         if isinstance(by, pd.Series) and index.is_unique and index.isin(by.index).all():
             by = by.reindex(index)
+        elif isinstance(by, pd.Series) and not by.index.is_unique and not by.index.equals(index):
+            raise ValueError("by has repeats in its index. Pass an array in the log's order.")
         column = pd.Series(by, name=getattr(by, "name", None) or "group").reset_index(drop=True)
     elif by in ("query_frequency", "rho") and by not in log.frame:
         values = next((v for fit in fits if (v := fit.per_query(by, log)) is not None), None)
@@ -134,5 +142,14 @@ def _labels(fits: list[Predicts], log: ClickLog, by: Any) -> pd.Series:
         log.require(by, "it is named in by")
         column = log.frame[by].reset_index(drop=True)
     if column.dtype.kind == "f" and column.nunique() > _MOST_VALUES:
-        return pd.qcut(column, 10, duplicates="drop")
+        return _tenths(column)
     return column
+
+
+def _tenths(column: pd.Series) -> pd.Series:
+    """Cut at the deciles. A lowest value that fills a tenth or more gets a group to itself."""
+    edges = column[np.isfinite(column)].quantile(np.linspace(0, 1, 11)).to_numpy(float)
+    inner = np.unique(edges[1:-1][edges[1:-1] < edges[-1]])
+    if np.isfinite(column.dropna()).all() and edges[0] < edges[1]:
+        return pd.qcut(column, 10, duplicates="drop")
+    return pd.cut(column, [-np.inf, *inner, np.inf], include_lowest=True)

@@ -18,6 +18,8 @@ from pmclick.threads import for_rows
 BLOCKS = ("ad", "organic")
 _BLOCK_CODES = {"ad": 0, "ads": 0, "sponsored": 0, "paid": 0, "organic": 1, "natural": 1}
 ONLY_QUERY = "(all)"
+# The column that keeps a report's positions as they were before rounding.
+AVERAGE_POSITION = "unrounded_position"
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def canonical_columns(
         out["query"] = constant_label(ONLY_QUERY, len(given["item"]))
     if "block" in given:
         out["block"] = _blocks(given["block"])
-    out["position"] = _positions(given, rules, notes)
+    out |= _positions(given, rules, notes)
     if "depth" in given:
         depth = _counts(given["depth"])
         refuse(
@@ -100,7 +102,7 @@ def _blocks(values: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(blocks, BLOCKS)
 
 
-def _positions(given: dict[str, pd.Series], rules: Rules, notes: list[str]) -> np.ndarray:
+def _positions(given: dict[str, pd.Series], rules: Rules, notes: list[str]) -> dict[str, Any]:
     values = given["position"]
     position = _present(values)
     refuse(position < 0, values, "a position cannot be negative. Correct it or remove the row.")
@@ -110,6 +112,7 @@ def _positions(given: dict[str, pd.Series], rules: Rules, notes: list[str]) -> n
         values,
         f"the limit is {MAX_POSITION:,}. Remove the rows past it.",
     )
+    averages = {}
     if position.dtype.kind == "f" and (fractional := position % 1 != 0).any():
         if "impressions" not in given or "page" in given:
             refuse(
@@ -119,9 +122,10 @@ def _positions(given: dict[str, pd.Series], rules: Rules, notes: list[str]) -> n
                 "has an 'impressions' column and no 'page'.",
             )
         notes.append(f"{fractional.sum():,} average positions were rounded to the nearest slot.")
+        averages[AVERAGE_POSITION] = position + 1 - rules.first_position
         position = np.floor(position + 0.5)
     position = position.astype(np.int32, copy=False)
-    return position if rules.first_position else position + 1
+    return {"position": position if rules.first_position else position + 1} | averages
 
 
 def _outcomes(given: dict[str, pd.Series], rules: Rules, notes: list[str]) -> dict[str, Any]:

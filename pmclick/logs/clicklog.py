@@ -8,23 +8,26 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from pmclick.logs.checks import Rules, canonical_columns, check_shape
+from pmclick.logs.checks import AVERAGE_POSITION, Rules, canonical_columns, check_shape
 from pmclick.logs.columns import LABELS, OUTCOMES, ROLES, Columns, find_roles
 from pmclick.logs.errors import LogError, refuse
 from pmclick.logs.frames import as_pandas
 from pmclick.logs.labels import without_unused
 from pmclick.logs.numerals import as_numbers
 from pmclick.logs.pages import (
-    THINNED,
+    NO_PAGE,
     Lists,
     check_not_selected,
     check_pages,
     find_lists,
-    is_thinned,
     last_positions,
+    why_incomplete,
 )
 from pmclick.logs.table import Table
 from pmclick.logs.times import as_times, offsets
+
+# A count that is expected to be this large is never zero by chance.
+_SURELY_SOME = 20
 
 
 class ClickLog:
@@ -78,19 +81,20 @@ class ClickLog:
         self.table = Table(canonical, source.index)
         if "page" in canonical:
             check_pages(self.table, self.lists, given)
-            if not complete and is_thinned(self.table, self.lists):
-                del canonical["page"], roles["page"], self.mapping["page"], self.lists
-                notes.append(THINNED)
-            elif "depth" not in canonical:
-                canonical["depth"] = last_positions(self.table, self.lists)
         if "click" in canonical and not complete:
             check_not_selected(self.table, self.lists if "page" in canonical else None)
+            if "page" in canonical and (why := why_incomplete(self.table, self.lists)):
+                del canonical["page"], roles["page"], self.mapping["page"], self.lists
+                notes.append(why)
+        if "page" in canonical and "depth" not in canonical:
+            canonical["depth"] = last_positions(self.table, self.lists)
         features = None
         if len(roles) < source.shape[1]:
             features = source.drop(columns=list(roles.values()))
             if not set(ROLES).isdisjoint(features.columns.tolist()):
                 features = features.rename(columns={role: f"input_{role}" for role in ROLES})
-        in_order = {role: canonical[role] for role in ROLES if role in canonical}
+        names = [*ROLES, *[AVERAGE_POSITION] * (AVERAGE_POSITION not in source)]
+        in_order = {name: canonical[name] for name in names if name in canonical}
         self.table, self.notes = Table(in_order, source.index, features), tuple(notes)
         self._source = Table.of(source)
         self._source_rows: np.ndarray | None = None
@@ -144,8 +148,8 @@ class ClickLog:
             if roles := [role for role, name in self.mapping.items() if name == column]:
                 raise LogError(f"Column {column!r} is read as {roles[0]!r}. Use that name for it.")
             fix = f" Add it, or say which one it is with columns={{{column!r}: ...}}."
-            if column in ("page", "depth") and THINNED in self.notes:
-                fix = f" {THINNED} Sample whole pages instead."
+            if column in ("page", "depth") and (cut := [n for n in self.notes if NO_PAGE in n]):
+                fix = f" {cut[0]} Export whole pages, or pass complete=True if these are whole."
             reason = why.rstrip(".")
             raise LogError(
                 f"The log has no column {column!r}: {reason}.{fix if column in ROLES else ''}"
@@ -287,7 +291,19 @@ def held_out(log: ClickLog, test_fraction: float) -> np.ndarray:
         order = log.times().groupby(page).min().argsort(kind="stable").to_numpy()
     is_test = np.zeros(pages, bool)
     is_test[order[-kept_back:]] = True
+    if "time" not in log.frame and "click" in log.frame:
+        _check_not_sorted(np.bincount(page, log.frame["click"]) > 0, is_test)
     return is_test[page]
+
+
+def _check_not_sorted(clicked: np.ndarray, is_test: np.ndarray) -> None:
+    for side in is_test, ~is_test:
+        for outcome in clicked, ~clicked:
+            if not outcome[side].any() and outcome.mean() * side.sum() >= _SURELY_SOME:
+                raise LogError(
+                    "The log seems to be sorted by its clicks, so a split by its order would bias "
+                    "both sides. Sort it by page, shuffle it, or give it a 'time'."
+                )
 
 
 def time_bound(name: str, value: Any, log: ClickLog) -> Any:

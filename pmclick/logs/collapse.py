@@ -167,9 +167,11 @@ def distinct(log: ClickLog, columns: Sequence[str], reads: Reads) -> tuple[Click
     return _taken(log.table, columns, kept), place
 
 
-def collapse(log: ClickLog, columns: Sequence[str], reads: Reads) -> ClickLog:
+def collapse(
+    log: ClickLog, columns: Sequence[str], reads: Reads, weight: np.ndarray | None = None
+) -> ClickLog:
     """Return the distinct rows or lists, with `click` and `impressions` summed and weighted."""
-    frame, weight = log.frame, effective_weights(log.frame)
+    frame = log.frame
     if reads == Reads.CLICKS:
         require_single_showings(log)
     if weight is None and "page" in frame and not {"impressions", "conversion"} & set(frame):
@@ -218,24 +220,6 @@ def impressions(frame: pd.DataFrame) -> np.ndarray:
     if "impressions" in frame:
         return frame["impressions"].to_numpy(float)
     return np.ones(len(frame))
-
-
-def effective_weights(frame: pd.DataFrame) -> np.ndarray | None:
-    """Return sampling weights, scaled so that they claim no more evidence than the sample holds.
-
-    The factor matches the variance of the weighted CTR. It is 1/w when every weight is w, and
-    near 1 when only the skips were thinned.
-    """
-    if "weight" not in frame or frame["weight"].min() == frame["weight"].max():
-        return None
-    weight, shown, clicks = (
-        frame["weight"].to_numpy(),
-        impressions(frame),
-        frame["click"].to_numpy(),
-    )
-    rate = np.clip(weight @ clicks / (weight @ shown), 1e-9, 1 - 1e-9)
-    spread = clicks * (1 - rate) ** 2 + (shown - clicks) * rate**2
-    return weight * (weight @ spread / (weight**2 @ spread))
 
 
 def require_single_showings(log: ClickLog) -> None:

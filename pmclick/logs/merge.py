@@ -1,5 +1,6 @@
 """Joining logs that were collapsed apart, fading old rows, and sampling whole pages."""
 
+from contextlib import suppress
 from datetime import timedelta
 from numbers import Real
 from typing import Any
@@ -12,7 +13,7 @@ from pmclick.logs.clicklog import ClickLog
 from pmclick.logs.collapse import codes, impressions, mix
 from pmclick.logs.columns import LABELS
 from pmclick.logs.errors import LogError, refuse
-from pmclick.logs.fences import time_fences
+from pmclick.logs.fences import is_stray
 from pmclick.logs.labels import canonical_labels
 
 # Older rows fade no further, so that no count becomes zero.
@@ -50,9 +51,9 @@ def clock(times: pd.Series) -> np.ndarray:
     """Return times as floats, in seconds since 1970 if they are dates, and NaN where missing."""
     if times.dtype.kind != "M":
         return times.to_numpy(float, na_value=np.nan)
-    return (
-        (times - pd.Timestamp(0, tz="UTC" if times.dt.tz else None)).dt.total_seconds().to_numpy()
-    )
+    # In nanoseconds, a placeholder such as the year 9999 would overflow.
+    epoch = pd.Timestamp(0, tz="UTC" if times.dt.tz else None).as_unit("s")
+    return (times - epoch).dt.total_seconds().to_numpy()
 
 
 def half_lives(log: ClickLog, half_life: Any) -> tuple[np.ndarray, float]:
@@ -60,18 +61,20 @@ def half_lives(log: ClickLog, half_life: Any) -> tuple[np.ndarray, float]:
     log.require("time", "half_life fades rows by their age")
     times = log.frame["time"]
     refuse(times.isna(), times, "half_life needs every time. Fill it in.")
+    length = None
     if times.dtype.kind == "M" and isinstance(half_life, str | timedelta | np.timedelta64):
-        length = pd.Timedelta(half_life).total_seconds()
+        with suppress(ValueError):
+            length = pd.Timedelta(half_life).total_seconds()
     elif times.dtype.kind != "M" and isinstance(half_life, Real):
         length = float(half_life)
-    else:
+    if length is None:
         wanted = "a duration such as '7D'" if times.dtype.kind == "M" else "a number in its units"
         raise LogError(f"For this log's 'time', half_life is {wanted}, not {half_life!r}.")
     if not length > 0:
         raise ValueError(f"half_life must be positive, not {half_life!r}.")
     moments = clock(times)
     refuse(
-        moments > time_fences(moments)[1] + _STRAY_HALF_LIVES * length,
+        is_stray(moments, _STRAY_HALF_LIVES * length) & (moments > np.median(moments)),
         times,
         "it is so long after the other rows that half_life would fade them all. Correct it, or "
         "choose the period with log.between(since, until).",

@@ -12,10 +12,10 @@ from pmclick.logs.table import Table
 # Enough pages that chance does not explain a click on every one.
 _MANY_PAGES = 200
 _LISTS_THAT_SHOW_THINNING = 10
-THINNED = (
-    "Skips weigh more than the clicks on their page, so some were left out. The rows are read with "
-    "no page, since what is left of one would give its clicks away."
-)
+# At some position, the odds that a list ends there, after a click against after a skip.
+_ODDS_OF_A_CUT = 3
+_ENDS_COMPARED = 20
+NO_PAGE = "The rows are read with no page, since what is left of one would give its clicks away."
 
 
 @dataclass
@@ -108,10 +108,37 @@ def last_positions(table: Table, lists: Lists) -> np.ndarray:
     return lists.scattered(np.repeat(last, np.diff(lists.starts)))
 
 
-def is_thinned(table: Table, lists: Lists) -> bool:
-    """Say whether the weights show that skips were sampled, row by row, and clicks were kept."""
-    if "weight" not in table or "click" not in table:
+def why_incomplete(table: Table, lists: Lists) -> str | None:
+    """Return a note if rows seem to have been left out of pages by what was clicked."""
+    if "click" not in table:
+        return None
+    if "weight" in table and _is_thinned(table, lists):
+        return f"Skips weigh more than the clicks on their page, so some were left out. {NO_PAGE}"
+    if "impressions" not in table and _is_cut_short(table, lists):
+        return (
+            f"Lists tend to end at a click, as if logged only as far as they were read. {NO_PAGE}"
+        )
+    return None
+
+
+def _is_cut_short(table: Table, lists: Lists) -> bool:
+    """Say whether most positions below the top are clicked far more when they are the last."""
+    if np.ptp(np.diff(lists.starts)) < 2:
         return False
+    cell = 4 * table["position"] + (table["click"] > 0)
+    cell[lists.rows(lists.starts[1:] - 1)] += 2
+    if "block" in table:
+        cell += 4 * (MAX_POSITION + 1) * table["block"].codes.astype(cell.dtype)
+    counts = np.bincount(cell, minlength=8 * (MAX_POSITION + 1)).reshape(2, -1, 4)[:, 2:]
+    skips, clicks, last_skips, last_clicks = counts.reshape(-1, 4).T.astype(float)
+    compared = (clicks + last_clicks >= _ENDS_COMPARED) & (skips > 0) & (last_skips > 0)
+    is_cut = (last_clicks * skips > _ODDS_OF_A_CUT * clicks * last_skips) & compared
+    is_cut &= last_clicks >= _ENDS_COMPARED / 2
+    return bool(is_cut.sum() >= max(2, compared.sum() / 2))
+
+
+def _is_thinned(table: Table, lists: Lists) -> bool:
+    """Say whether the weights show that skips were sampled, row by row, and clicks were kept."""
     weight, clicked = lists.arranged(table["weight"]), lists.arranged(table["click"] > 0)
     click = np.fmax.reduceat(np.where(clicked, weight, np.nan), lists.starts[:-1])
     skip = np.fmin.reduceat(np.where(clicked, np.nan, weight), lists.starts[:-1])

@@ -9,7 +9,8 @@ from matplotlib.ticker import PercentFormatter
 from scipy import stats
 
 from pmclick.logs import as_log
-from pmclick.logs.collapse import effective_weights, impressions
+from pmclick.logs.collapse import impressions
+from pmclick.logs.weights import effective_weights
 from pmclick.plot.marks import by_name, colour, intervals, list_size
 from pmclick.plot.style import GREY, axes, literal
 

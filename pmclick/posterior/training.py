@@ -7,7 +7,9 @@ import numpy as np
 
 from pmclick.logs import ClickLog, LogError
 from pmclick.logs.collapse import codes, collapse, impressions
+from pmclick.logs.fences import is_stray
 from pmclick.logs.merge import MOST_HALF_LIVES, clock, concatenate, half_lives, scaled, some_pages
+from pmclick.logs.weights import effective_weights
 from pmclick.posterior.record import Posterior
 from pmclick.program.spec import Spec
 from pmclick.terms.rows import hash_labels
@@ -35,8 +37,9 @@ def summarise(spec: Spec, log: ClickLog, half_life: Any = None) -> Training:
         fading = 0.5 ** ((time - times) / length).clip(max=MOST_HALF_LIVES)
     elif "time" in frame and (known := frame["time"].notna().to_numpy()).any():
         rows = slice(None) if known.all() else known
-        weights = impressions(frame)[rows] + 1e-9 if "impressions" in frame else None
-        time = float(np.average(clock(frame["time"])[rows], weights=weights))
+        times = clock(frame["time"])[rows]
+        weights = (impressions(frame)[rows] + 1e-9) * ~is_stray(times)
+        time = float(np.average(times, weights=weights))
     if "page" in frame:
         names = [*_ROLES_KEPT, *spec.columns, *["time"] * ("@period" in spec.columns)]
         kept = frame[frame.columns.intersection(names)]
@@ -46,7 +49,8 @@ def summarise(spec: Spec, log: ClickLog, half_life: Any = None) -> Training:
     log = spec.prepare(log, training=True)
     log = log if fading is None else scaled(log, fading)
     dated = None if time is None else frame["time"].dtype.kind == "M"
-    return Training(collapse(log, spec.kept(log), spec.reads), pages, time, dated)
+    weight = effective_weights(log.frame, thinned=spec.thinning > 1) if spec.weighs(log) else None
+    return Training(collapse(log, spec.kept(log), spec.reads, weight), pages, time, dated)
 
 
 def extend(earlier: Posterior, log: ClickLog, half_life: Any = None) -> Training:

@@ -14,6 +14,7 @@ from pmclick.program.design import only
 from pmclick.program.layout import Layout, earliest, size_class
 from pmclick.program.quadrature import Counts, integrate
 from pmclick.program.spec import RELEVANCE, Spec
+from pmclick.program.thinning import as_sampled
 from pmclick.terms.inputs import identity, take
 
 # For each width of a lane. A block then fits in cache, with little padding.
@@ -46,9 +47,10 @@ def _block(spec: Spec, shared: Arrays, rows: Arrays, block: CellBlock) -> tuple[
     context = story.context(
         spec, scope(shared, block.row_numbers, rows, tables.rows), rows["@curve"]
     )
-    result = integrate(
-        a.astype(block.copies.dtype), b.astype(block.copies.dtype), block.counts, context
-    )
+    counts = block.counts
+    if spec.thinning > 1:
+        counts, context = as_sampled(counts, context, spec.thinning)
+    result = integrate(a.astype(block.copies.dtype), b.astype(block.copies.dtype), counts, context)
     return (block.copies * result.log_likelihood).sum(), result[1:]
 
 

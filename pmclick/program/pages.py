@@ -17,6 +17,7 @@ from pmclick.program.latents import Pairs, bound, exact, exact_logits, place_sit
 from pmclick.program.layout import size_class
 from pmclick.program.spec import Spec
 from pmclick.program.tallies import Tallied, tallied
+from pmclick.program.thinning import page_correction
 from pmclick.terms.rows import slots_of
 
 _SLOTS_IN_BLOCK = 5000
@@ -50,15 +51,31 @@ def _chain_rates(spec: Spec, shared: Arrays, rows: Arrays, block: PageBlock) -> 
     return [rate[0] for rate in jax.vmap(rates, 2, -1)(*pages)]
 
 
-def _block(spec: Spec, shared: Arrays, rows: Arrays, block: PageBlock) -> tuple[Array, None]:
+def _log_probs(spec: Spec, shared: Arrays, rows: Arrays, block: PageBlock) -> Array:
     if isinstance(block.clicks, Tally):
         r, s, t, g = _chain_rates(spec, shared, rows, block)
-        return tallied_log_prob(r, s, t, g, block.clicks).sum(), None
+        return tallied_log_prob(r, s, t, g, block.clicks)
     rows, block = jax.tree.map(lambda array: array.swapaxes(0, 1), (rows, block))
     clicks = _clicks(spec, shared, rows, block.numbers, block.shown)
     if block.clicks is None:
-        return clicks.unclicked_log_prob(block.weight).sum(), None
-    return clicks.weighted_log_prob(block.clicks, block.weight).sum(), None
+        return clicks.unclicked_log_prob(block.weight)
+    return clicks.weighted_log_prob(block.clicks, block.weight)
+
+
+def _block(spec: Spec, shared: Arrays, rows: Arrays, block: PageBlock) -> tuple[Array, None]:
+    total = _log_probs(spec, shared, rows, block)
+    if spec.thinning > 1:
+        once = block.shown.astype(total.dtype)
+        if isinstance(tally := block.clicks, Tally):
+            shown, unclicked = tally.showings[0], tally.below[0]
+            quiet = block._replace(clicks=Tally(once, *[0 * once] * 3))
+        else:
+            shown = block.weight[0]
+            unclicked = shown if block.clicks is None else shown * ~block.clicks.any(axis=0)
+            quiet = block._replace(clicks=None, weight=once)
+        log_quiet = _log_probs(spec, shared, rows, quiet)
+        total += page_correction(log_quiet, shown - unclicked, unclicked, spec.thinning)
+    return total.sum(), None
 
 
 class PageDensity(Density):
@@ -107,7 +124,7 @@ class PageDensity(Density):
         """Return the likelihood's degree in each latent of each pair."""
         spec, counts = self.spec, self.design.pairs[["impressions", "clicks"]].to_numpy().T
         degrees = np.array([spec.browsing.degree(name, *counts) for name in spec.latents])
-        if spec.shifts.terms:
+        if spec.shifts.terms or spec.thinning > 1:
             degrees[0] = np.inf
         return degrees
 

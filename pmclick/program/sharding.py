@@ -62,7 +62,7 @@ def sharded(devices: Sequence[Any] | None, settings: Any) -> Iterator[None]:
         return
     if not isinstance(devices, Sequence) or {type(d) for d in devices} != {jax.Device}:
         raise TypeError(f"devices is a list such as jax.devices(), not {devices!r:.60}.")
-    chosen = Devices(Mesh(np.array(devices), (AXIS,)))
+    chosen = Devices(Mesh(np.array(list(dict.fromkeys(devices))), (AXIS,)))
     chosen.require_same(np.frombuffer(repr(settings).encode(), np.uint8), "method and seed")
     # Devices wait for each other in every call, so all must get the calls in one order.
     tokens = current.set(chosen), one_thread.set(True)

@@ -8,10 +8,12 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from pmclick.browsing import Browsing
-from pmclick.logs import ClickLog, LogError
+from pmclick.logs import ClickLog, LogError, weights
+from pmclick.logs.checks import AVERAGE_POSITION
 from pmclick.logs.collapse import Reads
 from pmclick.terms import Drift, Input, Intercept, Sum
 from pmclick.terms.inputs import Key
+from pmclick.terms.rounding import Rounding
 from pmclick.terms.rows import DERIVED, MOST_CLICKS_COUNTED
 
 RELEVANCE = "relevance"
@@ -27,6 +29,8 @@ class Spec:
         unit: The columns whose rows share one Beta draw. These rows are called a pair.
         ads_only: Whether organic rows are only context, and their clicks go unread.
         counted: Whether relevance is estimated by Xin et al.'s sampled counts.
+        thinning: The odds on a click reaching the training log against a skip, as the
+            likelihood takes them.
     """
 
     browsing: Browsing
@@ -35,6 +39,7 @@ class Spec:
     priors: tuple[tuple[str, dist.Distribution], ...] = ()
     ads_only: bool = False
     counted: bool = False
+    thinning: float = 1.0
 
     def bind(self, log: ClickLog) -> "Spec":
         """Return the model as it applies to this training log's columns."""
@@ -43,6 +48,8 @@ class Spec:
             unit = "query", "@list", "position", "item"
         else:
             relevance = Intercept() + relevance
+            if AVERAGE_POSITION in log.frame and self.browsing.ratio_inputs:
+                relevance += Rounding()
         if "block" in log.frame and "item" in unit and "block" not in unit:
             unit = *unit, "block"
         bound = replace(self, browsing=self.browsing.bind(log), relevance=relevance, unit=unit)
@@ -51,12 +58,30 @@ class Spec:
                 f"{self.browsing!r} has its own account of the clicks above, so it cannot take a "
                 "term that reads them."
             )
-        return bound
+        return replace(bound, thinning=bound._thinning(log))
+
+    def weighs(self, log: ClickLog) -> bool:
+        """Say whether the log's weights bear on this model."""
+        return weights.matter(log.frame, by_query="query" in self.unit)
+
+    def _thinning(self, log: ClickLog) -> float:
+        if self.counted or not self.weighs(log) or (k := weights.thinning(log.frame)) == 1:
+            return 1.0
+        shared = {"query", "user", "@list"}
+        by_page = any(
+            s.labelled and shared & set(s.columns) and "item" not in s.columns for s in self.inputs
+        )
+        if self.factors and by_page and "page" in log.frame:
+            # An unclicked page is one chance event for an effect that its rows share, not several.
+            k *= len(log) / len(log.frame["page"].cat.categories)
+        return float(f"{k:.2g}")
 
     def after(self, log: ClickLog) -> "Spec":
         """Return the bound model once it has been updated with this log."""
         terms = (t.after(log) if isinstance(t, Drift) else t for t in self.relevance.terms)
-        return replace(self, relevance=Sum(tuple(terms)))
+        return replace(
+            self, relevance=Sum(tuple(terms)), thinning=max(self.thinning, self._thinning(log))
+        )
 
     @property
     def uniform(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from pmclick.logs import ClickLog, LogError
 from pmclick.logs.collapse import Reads, collapse
 from pmclick.logs.merge import some_pages
+from pmclick.logs.weights import effective_weights
 from pmclick.posterior.training import PAGES_KEPT
 from pmclick.programs.data import Coding, Data
 from pmclick.terms import Features
@@ -28,7 +29,9 @@ def summarise(
     require(log, features, pages=pages)
     frame = log.frame
     columns = frame.columns.intersection(["query", "item", "position", "block", *features])
-    counts = collapse(log, list(columns), Reads.CLICKS if pages else Reads.ROW)
+    counts = collapse(
+        log, list(columns), Reads.CLICKS if pages else Reads.ROW, effective_weights(log.frame)
+    )
     if not counts.frame["impressions"].any():
         raise LogError("The log has no impressions to fit.")
     if "page" not in frame:

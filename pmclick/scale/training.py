@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pmclick.logs import ClickLog
+from pmclick.logs.checks import AVERAGE_POSITION
 from pmclick.logs.collapse import Reads, impressions
 from pmclick.logs.lazy_collapse import LazyLog, collapse_lazily
 from pmclick.logs.merge import concatenate, half_lives, some_pages
@@ -20,6 +21,7 @@ from pmclick.program.spec import Spec
 _MADE_FROM = {
     "@period": (),
     "@run": (),
+    "@remainder": (AVERAGE_POSITION,),
     "@logged_position": ("logged_position",),
     "@click_turn": ("click_time",),
 }

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from pmclick.logs import ClickLog, LogError
 from pmclick.logs.collapse import group, mix, ranges
-from pmclick.logs.fences import time_fences
+from pmclick.logs.fences import is_stray
 from pmclick.logs.merge import clock
 from pmclick.terms.base import Term, names
 from pmclick.terms.inputs import Bag, Bags
@@ -96,8 +96,8 @@ def _plausible_times(log: ClickLog) -> np.ndarray:
     times = clock(log.frame["time"])
     if not len(times := times[~np.isnan(times)]):
         return times
-    low, high = time_fences(times)
-    return times[(low <= times) & (times <= high)]
+    usual = times[~is_stray(times)]
+    return usual if np.ptp(usual) else times
 
 
 def has_duration(log: ClickLog) -> bool:

@@ -12,7 +12,7 @@ from scipy import sparse
 from pmclick.logs import ClickLog
 from pmclick.logs.collapse import Reads, group, mix
 from pmclick.logs.errors import LogError
-from pmclick.logs.fences import fences
+from pmclick.logs.fences import number_fences
 from pmclick.terms.rows import DERIVED, MISSING, Rows
 from pmclick.terms.words import word_sets
 
@@ -162,19 +162,20 @@ class Number(Input):
         if not known.any():
             raise LogError(f"Feature {self.columns[0]!r} has no values. Leave it out.")
         values, weights = values[known], rows.impressions[known]
-        low, high = fences(values, 0.01, weights)
-        limits = {} if low <= values.min() <= values.max() <= high else {"low": low, "high": high}
-        values = values.clip(low, high)
+        low, high = number_fences(values, weights)
+        usual = (low <= values) & (values <= high)
+        values, weights = values[usual], weights[usual]
         mean, width = np.average(values, weights=weights), np.ptp(values)
         sd = np.inf  # which silences a feature that varied by rounding at most
         if width > 1e-14 * abs(mean):
             sd = width * np.sqrt(np.average(((values - mean) / width) ** 2, weights=weights))
-        return pd.DataFrame({"mean": [mean], "sd": [sd]} | limits)
+        return pd.DataFrame({"mean": [mean], "sd": [sd], "low": [low], "high": [high]})
 
     def encode(self, rows: Rows, state: pd.DataFrame) -> Values:
         values = self._finite(rows)
         if "low" in state:
-            values = values.clip(state["low"].iloc[0], state["high"].iloc[0])
+            low, high = state["low"].iloc[0], state["high"].iloc[0]
+            values = np.where((values < low) | (values > high), np.nan, values)
         values = (values - state["mean"].iloc[0]) / state["sd"].iloc[0]
         return np.stack([np.nan_to_num(values), np.isnan(values)], axis=-1)
 

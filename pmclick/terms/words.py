@@ -31,6 +31,8 @@ def word_sets(
 
 def _words(texts: pd.Series) -> pd.Series:
     # Python's own patterns cannot name a script, or the marks that are Hindi's vowels.
+    # Symbols go first, or NFKC would spell ™ as letters of the word before it.
+    texts = pd.Series(pc.replace_substring_regex(pa.array(texts), r"\pS", " "), dtype="str")
     folded = pa.array(texts.str.normalize("NFKC").str.casefold(), pa.large_string())
     spaced = pc.replace_substring_regex(folded, _UNSPACED, r" \0 ")
     letters = pc.replace_substring_regex(spaced, r"[^\pL\pM\pN_]+|[\x{fe00}-\x{fe0f}]", " ")

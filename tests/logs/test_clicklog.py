@@ -258,3 +258,30 @@ def test_a_bound_on_a_counter_is_a_number_even_if_it_spells_a_date():
     assert log.between("10102000", 20240301).frame["time"].tolist() == [10102000]
     with pytest.raises(LogError, match="not a time of this log"):
         log.between(pd.Timestamp("2024-03-01"))
+
+
+def test_lists_that_stop_where_the_user_did_are_read_with_no_page():
+    rng = np.random.default_rng(0)
+    click = rng.random((2000, 5)) < 0.2
+    goes_on = rng.random(click.shape) < np.where(click, 0.3, 0.85)
+    seen = np.c_[np.ones(2000, bool), goes_on.cumprod(axis=1)[:, :-1] > 0]
+
+    def logged(rows):
+        page, slot = np.nonzero(rows)
+        return pd.DataFrame(
+            {"page": page, "item": slot, "position": slot + 1, "click": click[rows]}
+        )
+
+    log = ClickLog(logged(seen))
+    assert not {"page", "depth"} & set(log.frame)
+    assert "end at a click" in log.notes[0]
+    assert "page" in ClickLog(logged(seen), complete=True).frame
+    assert "page" in ClickLog(logged(seen[::-1])).frame
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_log_that_is_sorted_by_its_clicks_is_not_split(order):
+    frame = pd.DataFrame({"item": 1, "position": 1, "click": np.arange(2000)[::order] < 300})
+    with pytest.raises(LogError, match="sorted by its clicks"):
+        ClickLog(frame).split()
+    assert len(ClickLog(frame.sample(frac=1, random_state=0)).split()[1]) == 400
