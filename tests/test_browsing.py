@@ -15,7 +15,7 @@ from pmclick.browsing.chain import Transitions
 from pmclick.browsing.last_click import HistoryClicks
 from pmclick.browsing.orders import OrderedClicks, Race, Sorted, Subsets
 from pmclick.browsing.position import LOG_POSITION
-from pmclick.browsing.relational import POSITION
+from pmclick.browsing.relational import POSITION, ClickTurn
 from pmclick.terms import Scope
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -83,6 +83,20 @@ CASES = {
 
 def shares(clicks):
     return np.bincount(np.asarray(clicks, int).reshape(-1, 3) @ [4, 2, 1], minlength=8) / VISITS
+
+
+def test_timed_clicks_add_up_to_untimed_ones_beside_an_empty_slot():
+    orders = np.array([[1, 0, 2], [2, 0, 1]])
+
+    @jax.jit
+    def mass(turn):
+        way = browsing.FRM(slots=3, timed=True)
+        padded = jnp.pad(turn, (0, 1), "edge")[None]
+        clicks = page(way, 1, **RELATIONAL | {ClickTurn().name: padded})
+        return jnp.exp(clicks.log_prob(np.array([[1, 0, 1, 0]])))[0]
+
+    assert min(map(mass, orders)) > 0.1 * mass(0 * orders[0])
+    assert sum(map(mass, orders)) == pytest.approx(mass(0 * orders[0]), rel=1e-5)
 
 
 @pytest.mark.parametrize("name", CASES)

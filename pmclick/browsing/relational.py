@@ -72,7 +72,8 @@ class ByAppeal(Grouped):
         log_score = jnp.where(shown, jnp.maximum((log_appeal.T - best) / tau, _LOWEST), _EMPTY)
         if max(self.slots, len(shown)) > EXACT_DEPTH:
             return Race(log_score, shown)
-        return Subsets(log_score, scope.value(ClickTurn()).T if self.timed else None)
+        # An empty slot repeats the last row's inputs, and must not repeat its click's turn.
+        return Subsets(log_score, scope.value(ClickTurn()).T * shown if self.timed else None)
 
 
 def _log_relevance(slots: Slots) -> Array:
