@@ -95,8 +95,9 @@ def test_timed_clicks_add_up_to_untimed_ones_beside_an_empty_slot():
         clicks = page(way, 1, **RELATIONAL | {ClickTurn().name: padded})
         return jnp.exp(clicks.log_prob(np.array([[1, 0, 1, 0]])))[0]
 
-    assert min(map(mass, orders)) > 0.1 * mass(0 * orders[0])
-    assert sum(map(mass, orders)) == pytest.approx(mass(0 * orders[0]), rel=1e-5)
+    untimed, *timed = (float(mass(turn)) for turn in (0 * orders[0], *orders))
+    assert min(timed) > 0.1 * untimed
+    assert sum(timed) == pytest.approx(untimed, rel=1e-5)
 
 
 @pytest.mark.parametrize("name", CASES)
