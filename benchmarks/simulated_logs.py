@@ -1,5 +1,7 @@
 """Accuracy and calibration against known truth: python -m benchmarks.simulated_logs [study ...]"""
 
+from itertools import product
+
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -126,5 +128,29 @@ def sbc(replications=140):
     return table({name: {"p": stats.chisquare(c).pvalue, "bins": c} for name, c in counts.items()})
 
 
+def sampled():
+    """Fits to 40,000 pages, of which all the clicked ones and 1 in 20 of the others are kept."""
+    rows = {}
+    for queries in 50, 5000:
+        market = {"queries": queries, "depth": 6, "intercept": -3.5}
+        simulation = pc.simulate.position(40_000, seed=1, **market)
+        frame, truth = simulation.log.to_frame(), simulation.log.frame["true_ctr"]
+        clicked = frame.groupby("page", observed=True)["click"].transform("max") > 0
+        kept = frame.assign(weight=20 - 19 * clicked)[
+            clicked | (frame["page"].astype(int) % 20 == 0)
+        ]
+        for model, (name, log) in product(
+            ("pbm", "unified"), {"whole": frame, "kept": kept}.items()
+        ):
+            fit = pc.MODELS[model]().fit(log)
+            found, last = fit.predict(frame), fit.examination()["mean"].iloc[-1]
+            rows[queries, model, name] = {
+                "CTR / truth": found["ctr"].mean() / truth.mean(),
+                "last examination / truth": last / simulation.examination["ratio"].iloc[-1],
+                "coverage": truth.between(found["lower"], found["upper"]).mean(),
+            }
+    return table(rows)
+
+
 if __name__ == "__main__":
-    main(against_boosting, position_bias, coverage, satisfaction, widths, sbc)
+    main(against_boosting, position_bias, coverage, satisfaction, widths, sampled, sbc)
