@@ -12,7 +12,7 @@ from pmclick.api.fit import Fit
 from pmclick.api.model import ClickModel
 from pmclick.browsing.adaptive import HISTORY, QUERY_GATE, SATISFACTION
 from pmclick.logs import ClickLog
-from pmclick.logs.collapse import codes
+from pmclick.logs.collapse import codes, varies_within
 from pmclick.logs.merge import some_pages
 from pmclick.posterior.build import Method
 from pmclick.program.spec import MAX_DEPTH, Spec
@@ -113,10 +113,7 @@ def _depths_differ(log: ClickLog) -> bool:
     """Say whether some position is on lists of several depths, so that depth adds to it."""
     if "depth" not in log.frame:
         return False
-    position, depth = (log.frame[name].to_numpy() for name in ("position", "depth"))
-    some_depth = np.zeros(position.max() + 1, depth.dtype)
-    some_depth[position] = depth
-    return bool((depth != some_depth[position]).any())
+    return varies_within(log.table["depth"], log.table["position"])
 
 
 def _users_return(log: ClickLog) -> bool:

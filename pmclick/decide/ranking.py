@@ -111,8 +111,9 @@ def _lists(table: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
         list(map(codes, keys)), sort=False, dropna=False
     )
     lists = grouped.ngroup().to_numpy()
-    repeated = pd.DataFrame({"list": lists, "item": codes(rows["item"])}).duplicated()
-    if page is None and repeated.any():
+    if page is not None:
+        return lists
+    if (repeated := pd.DataFrame({"list": lists, "item": codes(rows["item"])}).duplicated()).any():
         raise ValueError(
             f"Item {shown(rows['item'].iloc[repeated.argmax()])} is a candidate twice for one "
             "query. Keep one row of each, or add a 'page' column that tells the lists apart."

@@ -242,6 +242,13 @@ def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return result
 
 
+def varies_within(values: np.ndarray, groups: np.ndarray) -> bool:
+    """Say whether any group has two values. Groups are numbered from 0."""
+    one_of_each = np.zeros(int(groups.max()) + 1, values.dtype)
+    one_of_each[groups] = values
+    return bool((values != one_of_each[groups]).any())
+
+
 def inverted(order: np.ndarray) -> np.ndarray:
     """Return each number's place in a permutation."""
     places = np.empty_like(order)

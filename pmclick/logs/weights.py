@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pmclick.logs.collapse import codes, group, impressions
+from pmclick.logs.collapse import codes, group, impressions, varies_within
 
 # Skips count as thinned if they weigh this many times what clicks do.
 _LEAST_THINNING = 1.5
@@ -29,8 +29,7 @@ def matter(frame: pd.DataFrame, *, by_query: bool) -> bool:
     if not _varies(frame) or not by_query:
         return _varies(frame)
     (weight, clicks, skips), query = _outcomes(frame), codes(frame["query"])
-    place, example = group([query], len(frame))
-    if (weight != weight[example][place]).any():
+    if varies_within(weight, query):
         return True
     # With one page to a query, a weight that follows the clicks would look the same.
     slot = group([query, codes(frame["position"])], len(frame))[0]

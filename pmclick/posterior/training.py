@@ -38,8 +38,8 @@ def summarise(spec: Spec, log: ClickLog, half_life: Any = None) -> Training:
     elif "time" in frame and (known := frame["time"].notna().to_numpy()).any():
         rows = slice(None) if known.all() else known
         times = clock(frame["time"])[rows]
-        weights = (impressions(frame)[rows] + 1e-9) * ~is_stray(times)
-        time = float(np.average(times, weights=weights))
+        shown = impressions(frame)[rows] + 1e-9 if "impressions" in frame else 1
+        time = float(np.average(times, weights=shown * ~is_stray(times)))
     if "page" in frame:
         names = [*_ROLES_KEPT, *spec.columns, *["time"] * ("@period" in spec.columns)]
         kept = frame[frame.columns.intersection(names)]

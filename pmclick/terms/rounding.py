@@ -4,19 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import numpyro.distributions as dist
-import pandas as pd
 from jax import Array
 
 from pmclick.logs import ClickLog
 from pmclick.logs.checks import AVERAGE_POSITION
 from pmclick.terms.base import Term
-from pmclick.terms.inputs import Input, Values
-from pmclick.terms.rows import Rows
+from pmclick.terms.inputs import Input, Raw
 from pmclick.terms.scope import Scope
 
 
 @dataclass(frozen=True)
-class Remainder(Input):
+class Remainder(Raw):
     """The log of a row's average position over its rounded one, or 0 if it has only the second."""
 
     columns: tuple[str, ...] = ("@remainder",)
@@ -31,9 +29,6 @@ class Remainder(Input):
         # A row that was moved since it was read stands at its new slot.
         remainder = np.log(effective / position) * (abs(average - position) <= 0.5)
         return {"@remainder": np.nan_to_num(remainder).round(2)}
-
-    def encode(self, rows: Rows, state: pd.DataFrame) -> Values:
-        return rows.numbers("@remainder")
 
 
 @dataclass(frozen=True, repr=False)
