@@ -178,7 +178,34 @@ def test_sampling_the_unclicked_pages_does_not_inflate_rare_pairs(model, quick_c
     kept = frame.assign(weight=10 - 9 * clicked)[clicked | (frame["page"].astype(int) % 10 == 0)]
     fit = pc.MODELS[model]().fit(kept)
     # Weighted counts give twice the truth. The rest is from which pairs reach the log at all.
-    assert 0.95 < fit.ctr(frame).mean() / frame["true_ctr"].mean() < 1.25
+    most = {"pbm": 1.12, "dbn": 1.25}[model]
+    assert 0.95 < fit.ctr(frame).mean() / frame["true_ctr"].mean() < most
+    assert not {"@list", "@clicked_above"} & set(pc.Unified().bind(pc.ClickLog(kept)).named)
+
+
+def test_pairs_that_were_sampled_once_give_the_true_mean():
+    k, a, b = 20, 0.8, 30.0
+    clicked = k * a / (k * a + b)
+    counts = Counts(np.arange(2), np.array([[1.0, 0]]), np.array([[0.0, k]]))
+    shapes = np.full(2, a, np.float32), np.full(2, b, np.float32)
+    found = jax.jit(thinning.integrate_sampled, static_argnums=4)(
+        *shapes, counts, Context(None, np.float32(1), None), k
+    )
+    np.testing.assert_allclose(np.exp(found.log_likelihood), [clicked, 1 - clicked], rtol=0.1)
+
+
+def test_weights_that_ignore_the_clicks_leave_rare_pairs_their_evidence():
+    frame = pc.simulate.position(4000, queries=4000, depth=3).log.to_frame()
+    frame["bucket"] = frame["page"].astype(int) % 5 == 0
+    log = pc.ClickLog(frame.assign(weight=np.where(frame["bucket"], 20, 1)))
+    counts = summarise(pc.PBM().bind(log), log).counts.frame
+    shown = counts.groupby(["query", "item"])["impressions"].sum()
+    rows = frame.groupby(["query", "item"]).size().reindex(shown.index)
+    np.testing.assert_allclose(shown[rows <= 2], rows[rows <= 2], rtol=0.01)
+    assert shown.max() < 0.6 * rows.max()
+    assert not pc.PBM(features=["bucket"]).bind(log).weighs(log)
+    by_position = pc.ClickLog(frame.assign(weight=frame["position"]))
+    assert not pc.PBM().bind(by_position).weighs(by_position)
 
 
 def test_a_query_that_was_sampled_takes_no_evidence_from_the_others(split):
@@ -420,7 +447,7 @@ def test_an_unclicked_pair_keeps_the_prior_of_its_satisfaction(fitted):
 
 def test_a_page_with_several_weights_is_not_tallied(split):
     frame = split("dbn")[1].to_frame()
-    log = pc.ClickLog(frame.assign(weight=frame["position"]))
+    log = pc.ClickLog(frame.assign(weight=1 + frame.index % 3))
     spec = pc.DBN().bind(log)
     assert not tallied(Design.of(spec, summarise(spec, log).counts), merge=True).merged
 

@@ -61,6 +61,25 @@ def folder(tmp_path):
     return write
 
 
+@pytest.mark.parametrize("is_cut", [True, False])
+def test_the_parts_of_a_lazy_log_keep_its_pages_if_the_whole_does(is_cut, folder):
+    rng = np.random.default_rng(0)
+    click = rng.random((2500, 5)) < 0.2
+    goes_on = rng.random(click.shape) < np.where(click, 0.3, 0.85)
+    goes_on = goes_on if is_cut else goes_on[::-1]
+    page, slot = np.nonzero(np.arange(5) <= goes_on.cumprod(axis=1).sum(axis=1)[:, None])
+    frame = pd.DataFrame({"page": page, "item": slot, "position": slot + 1})
+    path = folder(frame.assign(click=click[page, slot]))
+    eager, log = (pc.read_log(path, lazy=flag) for flag in (False, True))
+    assert bool(eager.notes) == is_cut
+    assert log.notes == eager.notes
+    for part in log.split(0.02):
+        assert ("page" in part.sample.frame) == ("page" in part.frame) == ("page" in eager.frame)
+    if is_cut:
+        with pytest.raises(pc.LogError, match="Export whole pages"):
+            part.require("page", "it is wanted")
+
+
 def in_order(counts):
     """Return a collapsed log in a form that does not depend on the order of its rows."""
     frame = counts.frame

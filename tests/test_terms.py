@@ -9,6 +9,7 @@ import pytest
 
 import pmclick as pc
 from pmclick.logs.fences import is_stray
+from pmclick.logs.merge import half_lives
 from pmclick.posterior.training import summarise
 from pmclick.terms.bursts import RunLength, has_bursts
 from pmclick.terms.coec import LogCOEC
@@ -29,7 +30,9 @@ def test_vectors_go_to_labels_by_their_showings_and_not_by_their_clicks():
     assert FrequentOthers().learn(rows)["hash"].equals(levels["hash"])
 
 
-def test_similarity_is_summed_within_and_across_blocks():
+@pytest.mark.parametrize("words", [1, 1000])
+def test_similarity_is_summed_within_and_across_blocks(words, monkeypatch):
+    monkeypatch.setattr("pmclick.terms.similarity._WORDS_AT_ONCE", words)
     frame = pd.DataFrame(
         {
             "page": [1, 1, 1, 2],
@@ -94,10 +97,27 @@ def test_a_number_keeps_its_scale_beside_placeholders_and_rounding():
     x = np.random.default_rng(0).normal(size=2000)
     found = standardised(np.r_[x, [99_999] * 40], [-1, 1, 99_999])
     np.testing.assert_allclose(found, [-1, 1, 0], atol=0.06)
+    np.testing.assert_allclose(standardised(np.r_[x, [-9999] * 3000], [1]), 1, atol=0.06)
+    assert standardised(x, [99_999]) == 0
+    assert standardised([0] * 960 + [10, 20, 30] * 12 + [99_999] * 4, [30]) > 6
     assert standardised([0] * 900 + [5] * 92 + [50] * 8, [50]) > 10
     np.testing.assert_allclose(standardised(x * 1e-200, [3e-199]), standardised(x, [30]))
     assert standardised([0.3, 0.1 + 0.2], [0.31]) == 0
     assert standardised([0] * 999 + [1], [1]) > 30
+
+
+def test_a_feature_that_is_named_as_an_id_holds_labels():
+    log = pc.ClickLog(pd.DataFrame({"item": 1, "position": 1, "shopId": [1, 2], "bid": [1, 2]}))
+    kinds = [type(term).__name__ for term in pc.terms.Features(("shopId", "bid")).bind(log).terms]
+    assert kinds == ["Categorical", "Numeric"]
+
+
+def test_a_short_period_after_a_gap_is_not_stray():
+    time = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.r_[:97, 5000:5003], "h")
+    times, length = half_lives(
+        pc.ClickLog(pd.DataFrame({"item": 1, "position": 1, "time": time})), "7D"
+    )
+    assert np.ptp(times) / length == pytest.approx(5002 / 168)
 
 
 def test_a_stray_time_does_not_stretch_the_periods():

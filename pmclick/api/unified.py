@@ -46,17 +46,19 @@ class Unified(ClickModel):
 
         longest = int(np.diff(log.lists.starts).max()) if "page" in frame else 0
         aggregated = "impressions" in frame and frame["impressions"].max() > 1
-        has_lists = 1 < longest <= MAX_DEPTH
-        has_histories = 1 < longest <= _DEEPEST_HISTORY and not aggregated
+        # An effect that a page's rows share would take the sampling of unclicked pages for spread.
+        shares = longest < 2 or "weight" not in frame or self.spec.bind(log).thinning == 1
+        has_lists = shares and 1 < longest <= MAX_DEPTH
+        has_histories = has_lists and longest <= _DEEPEST_HISTORY and not aggregated
 
         parts: list[terms.Term] = []
         if varies("block"):
-            parts += [terms.Block(), terms.AdOrganic(), terms.Item()]
+            parts += [terms.Block(), *[terms.AdOrganic()] * shares, terms.Item()]
         elif varies("query"):
-            parts += [terms.Query(), terms.Item()]
+            parts += [*[terms.Query()] * shares, terms.Item()]
         if varies("url"):
             parts.append(terms.Domain())
-        if _users_return(log):
+        if shares and _users_return(log):
             parts.append(terms.User())
         costly: list[terms.Term] = [terms.Drift(), terms.Drift(("item",))] * has_duration(log)
         if has_lists:
@@ -76,7 +78,7 @@ class Unified(ClickModel):
         evidence = RunEvidence() if runs else None
         adaptive = partial(browsing.Adaptive, runs=runs, run_evidence=evidence)
         kind = adaptive if has_histories or runs else browsing.Position
-        by_depth: Any = "query_depth" if varies("query") else "depth"
+        by_depth: Any = "query_depth" if shares and varies("query") else "depth"
         way = kind(by_depth if _depths_differ(log) else "constant", by=self.spec.browsing.by)  # type: ignore[attr-defined]
         relevance = sum(parts, terms.Sum()) + self.spec.relevance
         return replace(self.spec, browsing=way, relevance=relevance).bind(log)

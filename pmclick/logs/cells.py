@@ -1,13 +1,12 @@
 """Which columns of a text file are numbers, and with which decimal mark."""
 
-import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pmclick.logs.columns import OUTCOMES
+from pmclick.logs.columns import OUTCOMES, is_id
 from pmclick.logs.errors import refuse, row_name, shown
 from pmclick.logs.numerals import MISSING, WHICH_MARK, as_numbers, cast_text, parse, spellings
 from pmclick.logs.reading import Reading
@@ -23,11 +22,6 @@ NULLS = ("NULL", "null", "\\N")
 _CODE = r"^(?:0[0-9xX]|\d{16,}$)"
 
 
-def _is_id(name: Hashable) -> bool:
-    """Say whether a column's name ends in the word id, as `shop_id` and `shopId` do."""
-    return bool(re.search(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$", str(name)))
-
-
 def with_numbers(table: pd.DataFrame, reading: Reading, only: Sequence[str] = ()) -> pd.DataFrame:
     """Make numbers of the text that is numbers, and text of the features that are ids.
 
@@ -38,7 +32,7 @@ def with_numbers(table: pd.DataFrame, reading: Reading, only: Sequence[str] = ()
     marked: dict[int, _Marked] = {}
     for n, (name, values) in enumerate(list(table.items())):
         role = roles.get(name)
-        if not role and _is_id(name) and values.dtype.kind in "iu":
+        if not role and is_id(name) and values.dtype.kind in "iu":
             table.isetitem(n, values.astype("str"))
         if role == "user" and reading.likely_marks and values.dtype == "str":
             nobody = values.isin(NULLS)
@@ -132,7 +126,7 @@ def _may_be_numbers(values: pd.Series, role: str | None, reading: Reading) -> bo
 
 
 def _is_code(values: pd.Series) -> bool:
-    if _is_id(values.name):
+    if is_id(values.name):
         return True
     # The cheap tests first: a regular expression takes longer than parsing the file.
     suspects = values.str.startswith("0") & ~values.str.startswith("0.")

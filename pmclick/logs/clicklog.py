@@ -14,20 +14,10 @@ from pmclick.logs.errors import LogError, refuse
 from pmclick.logs.frames import as_pandas
 from pmclick.logs.labels import without_unused
 from pmclick.logs.numerals import as_numbers
-from pmclick.logs.pages import (
-    NO_PAGE,
-    Lists,
-    check_not_selected,
-    check_pages,
-    find_lists,
-    last_positions,
-    why_incomplete,
-)
+from pmclick.logs.pages import Lists, check_pages, find_lists, last_positions
+from pmclick.logs.selection import NO_PAGE, check_not_selected, check_not_sorted, why_incomplete
 from pmclick.logs.table import Table
 from pmclick.logs.times import as_times, offsets
-
-# A count that is expected to be this large is never zero by chance.
-_SURELY_SOME = 20
 
 
 class ClickLog:
@@ -286,24 +276,16 @@ def held_out(log: ClickLog, test_fraction: float) -> np.ndarray:
             f"Holding out {test_fraction:g} of {pages:,} {unit}s leaves one side empty. "
             "Use a longer log or another fraction."
         )
-    order = np.arange(pages)
+    order, tied = np.arange(pages), np.ones(pages, bool)
     if "time" in log.frame:
-        order = log.times().groupby(page).min().argsort(kind="stable").to_numpy()
+        began = log.times().groupby(page).min()
+        order = began.argsort(kind="stable").to_numpy()
+        tied = (began == began.iloc[order[-kept_back]]).to_numpy(bool)
     is_test = np.zeros(pages, bool)
     is_test[order[-kept_back:]] = True
-    if "time" not in log.frame and "click" in log.frame:
-        _check_not_sorted(np.bincount(page, log.frame["click"]) > 0, is_test)
+    if "click" in log.frame:
+        check_not_sorted(log.table, page, is_test, tied)
     return is_test[page]
-
-
-def _check_not_sorted(clicked: np.ndarray, is_test: np.ndarray) -> None:
-    for side in is_test, ~is_test:
-        for outcome in clicked, ~clicked:
-            if not outcome[side].any() and outcome.mean() * side.sum() >= _SURELY_SOME:
-                raise LogError(
-                    "The log seems to be sorted by its clicks, so a split by its order would bias "
-                    "both sides. Sort it by page, shuffle it, or give it a 'time'."
-                )
 
 
 def time_bound(name: str, value: Any, log: ClickLog) -> Any:

@@ -49,6 +49,11 @@ def plain(name: Hashable) -> str:
     return re.sub(r"[\W_]", "", str(name).casefold())
 
 
+def is_id(name: Hashable) -> bool:
+    """Say whether a column's name ends in the word id, as `shop_id` and `shopId` do."""
+    return bool(re.search(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$", str(name)))
+
+
 _TIERS = {
     role: [set(map(plain, tier.split())) for tier in names.split("|")]
     for role, names in _NAMES.items()

@@ -7,20 +7,24 @@ _TIMES_RANKED = 200_000
 
 
 def _fences(values: np.ndarray, bulk: np.ndarray, gap: float) -> np.ndarray:
-    """Return the limits in the first such gap below `bulk` and above it, or ±∞ if there is none."""
-    limits = np.array([-np.inf, np.inf])
+    """Return the limits in the first such gap below `bulk` and above it, which may be the end."""
+    limits = np.empty(2)
     for side, sign in enumerate((-1, 1)):
         beyond = sign * (values - bulk[side])
         steps = np.r_[0, np.unique(beyond[beyond > 0])]
-        if (is_gap := np.diff(steps) > gap).any():
-            limits[side] = bulk[side] + sign * (steps[is_gap.argmax()] + gap)
+        last = np.argmax(np.diff(steps, append=np.inf) > gap)
+        limits[side] = bulk[side] + sign * (steps[last] + gap)
     return limits
 
 
-def number_fences(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    bulk = np.quantile(values, [_TAIL, 1 - _TAIL], method="inverted_cdf", weights=weights)
-    # A flag that is rarely set has no spread to compare a gap with.
-    return _fences(values, bulk, 10 * np.ptp(bulk) or np.inf)
+def number_fences(values: np.ndarray) -> np.ndarray:
+    """Each distinct value counts once, since a placeholder may fill most of a column."""
+    values = np.unique(values)
+    if len(values) < 3:
+        return np.array([-np.inf, np.inf])
+    trimmed = int(np.ceil(_TAIL * len(values)))
+    bulk = values[[trimmed, -1 - trimmed]]
+    return _fences(values, bulk, 10 * max(np.ptp(bulk), np.diff(values).min()))
 
 
 def is_stray(times: np.ndarray, least_gap: float = 0.0) -> np.ndarray:

@@ -18,6 +18,7 @@ from pmclick.logs.errors import LogError, refuse
 from pmclick.logs.frames import as_pandas
 from pmclick.logs.merge import clock
 from pmclick.logs.numerals import parse, spellings
+from pmclick.logs.selection import NO_PAGE
 from pmclick.logs.table import Table
 
 # The most rows, whether of the log or of its collapse, that are brought into memory.
@@ -87,6 +88,8 @@ class LazyLog(ClickLog):
     """
 
     is_lazy = True
+    # The log that this is a part of, if any.
+    _whole: "LazyLog | None" = None
 
     def __init__(
         self,
@@ -98,7 +101,7 @@ class LazyLog(ClickLog):
         check: Check,
     ) -> None:
         self.engine, self.names, self.head, self.check = engine, names, head, check
-        self.mapping, self.notes, self.on_spark = head.mapping, (), isinstance(engine, Spark)
+        self.mapping, self.on_spark = head.mapping, isinstance(engine, Spark)
         column_of: dict[Hashable, str] = {name: column for column, name in names.items()}
         self.roles = dict.fromkeys(ROLES) | roles
         features = [name for name in names.values() if name not in roles.values()]
@@ -169,10 +172,31 @@ class LazyLog(ClickLog):
 
     def checked(self, table: pa.Table, **options: Any) -> ClickLog:
         """Put fetched rows, with any of the log's columns, through the usual checks."""
+        return self.check(*self._named(table), **options)
+
+    def _named(self, table: pa.Table) -> tuple[pd.DataFrame, dict[str, Any]]:
         names = {c: self.names[c] for c in self.columns.values() if c in table.column_names}
         roles = {r: name for r, name in self.mapping.items() if self.columns[r] in names}
-        rows = named_table(self.engine, table, names)
-        return self.check(rows, dict.fromkeys(ROLES) | roles, **options)
+        return named_table(self.engine, table, names), dict.fromkeys(ROLES) | roles
+
+    @property
+    def _may_be_incomplete(self) -> bool:
+        return "page" in self.columns and "click" in self.columns
+
+    @property
+    def notes(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Why the pages are not read, if the whole log's sample shows them to be incomplete."""
+        whole = self if self._whole is None else self._whole
+        notes = whole.sample.notes if self._may_be_incomplete else ()
+        return tuple(note for note in notes if NO_PAGE in note)
+
+    def _like_the_whole(self, rows: pd.DataFrame, roles: dict[str, Any]) -> ClickLog:
+        """Check some rows, and keep their pages only if the whole log's are kept."""
+        if not self._may_be_incomplete:
+            return self.check(rows, roles)
+        log = self.check(rows, roles | ({"page": None} if self.notes else {}), complete=True)
+        log.notes += self.notes
+        return log
 
     def fetch(self, plan: Plan, columns: Iterable[str] | None = None) -> pa.Table:
         """Return the plan's rows, in the order of the files if there are any."""
@@ -234,7 +258,7 @@ class LazyLog(ClickLog):
             table = self.fetch(plan.head(SAMPLE_ROWS))
         if not self.engine.has_order and "page" in self.columns:
             table = table.sort_by(self.columns["page"])
-        sample = self.checked(table)
+        sample = (self.check if self._whole is None else self._like_the_whole)(*self._named(table))
         sample.is_continuous = False
         return sample, table["row"].to_numpy()
 
@@ -252,7 +276,7 @@ class LazyLog(ClickLog):
                 "lazy=False."
             )
         table = self.fetch(self.plan, self.names)
-        log = self.check(named_table(self.engine, table, self.names), self.roles)
+        log = self._like_the_whole(named_table(self.engine, table, self.names), self.roles)
         log.frame.index = pd.RangeIndex(len(log))
         return log
 
@@ -274,6 +298,8 @@ class LazyLog(ClickLog):
         return self._collected.joined(arrays)
 
     def require(self, column: str, why: str) -> None:
+        if column in ("page", "depth") and self.notes:
+            self.sample.require(column, why)
         if column not in self.columns:
             self.head.require(column, why)
 
@@ -368,7 +394,7 @@ class LazyLog(ClickLog):
         log = copy.copy(self)
         for name in ("survey", "_sampled", "_collected", "_rows", "lists"):
             vars(log).pop(name, None)
-        log.plan = plan
+        log.plan, log._whole = plan, self if self._whole is None else self._whole
         return log
 
     @cached_property

@@ -18,6 +18,7 @@ from pmclick.logs.errors import LogError
 from pmclick.logs.lazy import MAX_ROWS, SAMPLE_ROWS, LazyLog
 from pmclick.logs.merge import MOST_HALF_LIVES, scaled
 from pmclick.logs.numerals import as_numbers
+from pmclick.logs.weights import MERGED
 
 _SLOT = ("block", "position", "depth")
 _ALWAYS = ("query", "item", *_SLOT, "click", "impressions", "conversion")
@@ -168,6 +169,7 @@ def _multiplied(
         # These keep the sums of both the weights and their squares, which sets the evidence.
         weight = total("second") / total("first")
         copies = total("first") / weight
+        frame[MERGED] = _steady(total("mass") / copies)
         uneven = total("uneven") if "page" in frame else False
         frame["weight"] = np.where(uneven, frame.get("weight", 1.0), _steady(weight))
     if half_life is not None:

@@ -1,5 +1,6 @@
 """Joining logs that were collapsed apart, fading old rows, and sampling whole pages."""
 
+import time
 from contextlib import suppress
 from datetime import timedelta
 from numbers import Real
@@ -19,6 +20,9 @@ from pmclick.logs.labels import canonical_labels
 # Older rows fade no further, so that no count becomes zero.
 MOST_HALF_LIVES = 60
 _STRAY_HALF_LIVES = 3
+# Dates after a gap are a true period if they vary, are past, and have this share of the rows.
+_LEAST_PERIOD = 0.01
+_DAY = 86_400
 
 
 def concatenate(old: ClickLog, new: ClickLog) -> ClickLog:
@@ -73,8 +77,10 @@ def half_lives(log: ClickLog, half_life: Any) -> tuple[np.ndarray, float]:
     if not length > 0:
         raise ValueError(f"half_life must be positive, not {half_life!r}.")
     moments = clock(times)
+    late = is_stray(moments, _STRAY_HALF_LIVES * length) & (moments > np.median(moments))
+    is_period = times.dtype.kind == "M" and late.mean() >= _LEAST_PERIOD and np.ptp(moments[late])
     refuse(
-        is_stray(moments, _STRAY_HALF_LIVES * length) & (moments > np.median(moments)),
+        late & (moments.max() > time.time() + _DAY or not is_period),
         times,
         "it is so long after the other rows that half_life would fade them all. Correct it, or "
         "choose the period with log.between(since, until).",

@@ -6,16 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pmclick.logs.errors import MAX_POSITION, LogError, refuse
+from pmclick.logs.errors import MAX_POSITION, refuse
 from pmclick.logs.table import Table
-
-# Enough pages that chance does not explain a click on every one.
-_MANY_PAGES = 200
-_LISTS_THAT_SHOW_THINNING = 10
-# At some position, the odds that a list ends there, after a click against after a skip.
-_ODDS_OF_A_CUT = 3
-_ENDS_COMPARED = 20
-NO_PAGE = "The rows are read with no page, since what is left of one would give its clicks away."
 
 
 @dataclass
@@ -106,69 +98,3 @@ def last_positions(table: Table, lists: Lists) -> np.ndarray:
     position = table["position"]
     last = position[lists.rows(lists.starts[1:] - 1)]
     return lists.scattered(np.repeat(last, np.diff(lists.starts)))
-
-
-def why_incomplete(table: Table, lists: Lists) -> str | None:
-    """Return a note if rows seem to have been left out of pages by what was clicked."""
-    if "click" not in table:
-        return None
-    if "weight" in table and _is_thinned(table, lists):
-        return f"Skips weigh more than the clicks on their page, so some were left out. {NO_PAGE}"
-    if "impressions" not in table and _is_cut_short(table, lists):
-        return (
-            f"Lists tend to end at a click, as if logged only as far as they were read. {NO_PAGE}"
-        )
-    return None
-
-
-def _is_cut_short(table: Table, lists: Lists) -> bool:
-    """Say whether most positions below the top are clicked far more when they are the last."""
-    if np.ptp(np.diff(lists.starts)) < 2:
-        return False
-    cell = 4 * table["position"] + (table["click"] > 0)
-    cell[lists.rows(lists.starts[1:] - 1)] += 2
-    if "block" in table:
-        cell += 4 * (MAX_POSITION + 1) * table["block"].codes.astype(cell.dtype)
-    counts = np.bincount(cell, minlength=8 * (MAX_POSITION + 1)).reshape(2, -1, 4)[:, 2:]
-    skips, clicks, last_skips, last_clicks = counts.reshape(-1, 4).T.astype(float)
-    compared = (clicks + last_clicks >= _ENDS_COMPARED) & (skips > 0) & (last_skips > 0)
-    is_cut = (last_clicks * skips > _ODDS_OF_A_CUT * clicks * last_skips) & compared
-    is_cut &= last_clicks >= _ENDS_COMPARED / 2
-    return bool(is_cut.sum() >= max(2, compared.sum() / 2))
-
-
-def _is_thinned(table: Table, lists: Lists) -> bool:
-    """Say whether the weights show that skips were sampled, row by row, and clicks were kept."""
-    weight, clicked = lists.arranged(table["weight"]), lists.arranged(table["click"] > 0)
-    click = np.fmax.reduceat(np.where(clicked, weight, np.nan), lists.starts[:-1])
-    skip = np.fmin.reduceat(np.where(clicked, np.nan, weight), lists.starts[:-1])
-    return bool((skip > click).sum() >= _LISTS_THAT_SHOW_THINNING and not (skip < click).any())
-
-
-def check_not_selected(table: Table, lists: Lists | None) -> None:
-    """Refuse a log from which the showings or the items without a click were left out."""
-    clicks = table["click"]
-    aggregated = "impressions" in table and table["impressions"].max() > 1
-    sign = None
-    if lists is None or aggregated:
-        shown = table["impressions"] if "impressions" in table else 1
-        if len(table) >= _MANY_PAGES and (clicks == shown).all():
-            sign = f"All {len(table):,} rows were clicked"
-    else:
-        clicked = lists.arranged(clicks > 0)
-        has_click = np.logical_or.reduceat(clicked, lists.starts[:-1])
-        page = table["page"].codes[lists.rows(lists.starts[:-1])]
-        pages = len(table["page"].categories)
-        if pages >= _MANY_PAGES and np.bincount(page[has_click], minlength=pages).all():
-            sign = f"All {pages:,} pages have a click"
-        else:
-            # A list of one item ends at its click whatever was logged, so it is no evidence.
-            longer = np.count_nonzero(has_click & (np.diff(lists.starts) > 1))
-            if longer >= _MANY_PAGES // 4 and clicked[lists.starts[1:] - 1][has_click].all():
-                sign = f"All {has_click.sum():,} lists that have a click end at one"
-    if sign:
-        raise LogError(
-            f"{sign}, so the log seems to have been selected on its column 'click'. That would "
-            "inflate every CTR and let a page's depth give its clicks away. Export all that was "
-            "shown, clicked or not, or pass complete=True if nothing was left out."
-        )

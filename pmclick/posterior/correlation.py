@@ -37,6 +37,7 @@ def correlation_posterior(posterior: Posterior) -> Posterior:
         relevance = terms.Block() + own[0] + terms.Item() + terms.LoggedRank()
         priors = tuple(prior for prior in spec.priors if prior[0] in ("atanh_rho", "rho_scale"))
         plain = Spec(browsing.Position(), relevance, priors=priors).bind(log)
+        plain = replace(plain, thinning=spec.thinning)
         fitted = infer(plain, summarise(plain, log), posterior.method, 0)  # type: ignore[arg-type]
         posterior.correlation = replace(fitted, counts=None)
     return posterior.correlation or posterior

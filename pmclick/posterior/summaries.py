@@ -99,7 +99,8 @@ def examination_draws(posterior: Posterior) -> tuple[pd.DataFrame, np.ndarray]:
 
 def _page_average(posterior: Posterior, keys: list[str]) -> tuple[pd.DataFrame, Callable]:
     assert posterior.counts is not None
-    pages = typical_pages(posterior.counts, _PAGES_AVERAGED, keys)
+    depth = len(posterior.counts) / len(posterior.counts.frame["page"].cat.categories)
+    pages = typical_pages(posterior.counts, int(_PAGES_AVERAGED * min(1, 10 / depth)), keys)
     frame = pages.frame
     place, example = group([codes(frame[name]) for name in keys], len(frame))
     weights = frame["impressions"].to_numpy() / np.bincount(place, frame["impressions"])[place]

@@ -49,7 +49,11 @@ def summarise(spec: Spec, log: ClickLog, half_life: Any = None) -> Training:
     log = spec.prepare(log, training=True)
     log = log if fading is None else scaled(log, fading)
     dated = None if time is None else frame["time"].dtype.kind == "M"
-    weight = effective_weights(log.frame, thinned=spec.thinning > 1) if spec.weighs(log) else None
+    weight = None
+    if spec.weighs(log):
+        # The rows of a page must keep one weight if its clicks are modelled together.
+        unit = [name for name in spec.unit if name in log.frame] if spec.factors else ["query"]
+        weight = effective_weights(log.frame, unit, thinned=spec.thinning > 1)
     return Training(collapse(log, spec.kept(log), spec.reads, weight), pages, time, dated)
 
 

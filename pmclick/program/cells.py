@@ -1,5 +1,6 @@
 """The density of a model whose likelihood factors by pair, with relevance integrated out."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from pmclick.program.design import only
 from pmclick.program.layout import Layout, earliest, size_class
 from pmclick.program.quadrature import Counts, integrate
 from pmclick.program.spec import RELEVANCE, Spec
-from pmclick.program.thinning import as_sampled
+from pmclick.program.thinning import integrate_sampled
 from pmclick.terms.inputs import identity, take
 
 # For each width of a lane. A block then fits in cache, with little padding.
@@ -47,10 +48,8 @@ def _block(spec: Spec, shared: Arrays, rows: Arrays, block: CellBlock) -> tuple[
     context = story.context(
         spec, scope(shared, block.row_numbers, rows, tables.rows), rows["@curve"]
     )
-    counts = block.counts
-    if spec.thinning > 1:
-        counts, context = as_sampled(counts, context, spec.thinning)
-    result = integrate(a.astype(block.copies.dtype), b.astype(block.copies.dtype), counts, context)
+    rule = partial(integrate_sampled, k=spec.thinning) if spec.thinning > 1 else integrate
+    result = rule(a.astype(block.copies.dtype), b.astype(block.copies.dtype), block.counts, context)
     return (block.copies * result.log_likelihood).sum(), result[1:]
 
 

@@ -46,7 +46,7 @@ def _logs(x: Array) -> tuple[Array, Array]:
     return jnp.minimum(x, _FAR) - log_sum, -log_sum - jnp.maximum(x - _FAR, 0)
 
 
-def _by_pair(pair: Array, pairs: int, *cells: Array) -> list[Array]:
+def by_pair(pair: Array, pairs: int, *cells: Array) -> list[Array]:
     """Sum each array over each pair's cells. One scatter serves for all of them."""
     lanes = jnp.concatenate([axes.total(each, 1)[:, 0] for each in cells])
     sums = axes.run_totals(axes.transposed(lanes), pair, pairs)
@@ -78,7 +78,7 @@ class _Integrand(NamedTuple):
     totals: _Totals
 
     def by_pair(self, *cells: Array) -> list[Array]:
-        return _by_pair(self.counts.pair, self.a.size, *cells)
+        return by_pair(self.counts.pair, self.a.size, *cells)
 
     def odds(self, x: Array) -> tuple[Array, Array]:
         """Return the pairs' odds, and the cells'."""
@@ -212,7 +212,7 @@ def integrate(a: Array, b: Array, counts: Counts, context: Context) -> Integral:
     else:
         seen, unseen = _observed(counts)
         level = clicks * jnp.log(seen) + skips * jnp.log(unseen)
-    totals = _by_pair(pair, len(a), clicks, clicks + skips, skips * rate, level)
+    totals = by_pair(pair, len(a), clicks, clicks + skips, skips * rate, level)
     totals[:3] = jax.lax.stop_gradient(totals[:3])  # or the shared scatter would carry their slopes
     f = _Integrand(a[None], b[None], counts, context, _Totals(*totals))
     fixed = jax.lax.stop_gradient(f)

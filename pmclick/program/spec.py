@@ -62,7 +62,7 @@ class Spec:
 
     def weighs(self, log: ClickLog) -> bool:
         """Say whether the log's weights bear on this model."""
-        return weights.matter(log.frame, by_query="query" in self.unit)
+        return weights.matter(log.frame, self.named)
 
     def _thinning(self, log: ClickLog) -> float:
         if self.counted or not self.weighs(log) or (k := weights.thinning(log.frame)) == 1:

@@ -4,11 +4,16 @@ Weighted counts alone would show a rare pair either one click or k skips, which 
 spread between pairs. These gradients average to zero at the truth even if k is wrong.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
-from pmclick.program.quadrature import Counts
+from pmclick.program.quadrature import Counts, Integral, by_pair, integrate
 from pmclick.program.story import Context
+
+# A pair counts as sampled once if it has no more rows than this, as weights are seldom exact.
+_ONE_ROW = 1.25
 
 
 def as_sampled(counts: Counts, context: Context, k: float) -> tuple[Counts, Context]:
@@ -18,6 +23,30 @@ def as_sampled(counts: Counts, context: Context, k: float) -> tuple[Counts, Cont
     shift = jnp.log(at_high / at_low) + (0 if shift is None else shift)
     context = Context(None if low is None else k * low / at_low, k * high / at_high, shift)
     return counts._replace(skips=counts.skips / k), context
+
+
+def selection(rows: Any, rate: Any, k: float) -> Any:
+    """Return how many successes it tells of a pair that it is in the log, with so many kept rows.
+
+    A pair that is rarely shown gets there in proportion to 1 + (k − 1)·CTR, whose slope on the log
+    scale is nearly the `rate` of clicks among kept rows. By Good and Turing's argument, as many
+    pairs are that rare as were sampled once.
+    """
+    return (rows < _ONE_ROW) * (1 - 1 / k) * rate
+
+
+def integrate_sampled(a: Array, b: Array, counts: Counts, context: Context, k: float) -> Integral:
+    """Do as `integrate` does. The posterior leaves out `selection`, to suit later showings."""
+    counts, context = as_sampled(counts, context, k)
+    rows = (counts.clicks + counts.skips)[None]
+    expected = rows * context.probability((a / (a + b))[counts.pair])
+    rows, expected = (total[0] for total in by_pair(counts.pair, len(a), rows, expected))
+    gain = selection(rows, expected / (rows + 1e-9), k)
+    result = integrate(a + gain, b, counts, context)
+    beta = result.concentration / (1 + jnp.exp(result.location))
+    alpha = beta * jnp.exp(result.location)
+    alpha = jnp.maximum(alpha - gain, alpha * a / (a + gain))
+    return Integral(result.log_likelihood, jnp.log(alpha / beta), alpha + beta)
 
 
 def page_correction(log_quiet: Array, clicked: Array, unclicked: Array, k: float) -> Array:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.scipy.special import log_ndtr
 
 from pmclick.logs import ClickLog, LogError
-from pmclick.logs.columns import OUTCOMES
+from pmclick.logs.columns import OUTCOMES, is_id
 from pmclick.logs.frames import without_bytes
 from pmclick.logs.numerals import holds_numbers
 from pmclick.terms.base import Sum, Term, names
@@ -104,7 +104,7 @@ class Features(Term):
             raise LogError(f"{name!r} follows from the click, so it cannot be a feature.")
         log.require(name, "it is named in features")
         column = log.frame[name]
-        if holds_numbers(column):
+        if holds_numbers(column) and not is_id(name):
             return Numeric(name, self.prior)
         if column.dtype.kind in "mM":
             raise LogError(

@@ -7,6 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 from jax import Array
+from scipy import sparse
 
 from pmclick.logs import ClickLog, LogError
 from pmclick.logs.collapse import codes, group, ranges
@@ -19,7 +20,7 @@ from pmclick.terms.words import word_sets
 
 type Among = Literal["within", "across"]
 
-_PAIRS_AT_ONCE = 2_000_000
+_PAIRS_AT_ONCE = _WORDS_AT_ONCE = 2_000_000
 
 
 def summed_similarity(
@@ -41,7 +42,7 @@ def summed_similarity(
         label = domains(frame[column])[order]
     else:
         label, words, _ = word_sets(frame[column], any_script)
-        label, lengths = label[order], words.sum(axis=1)
+        label = label[order]
 
     total = np.zeros(len(frame))
     step = max(_PAIRS_AT_ONCE // max(int(partners.max()), 1), 1)
@@ -53,12 +54,19 @@ def summed_similarity(
         if column == "url" or not len(a):
             alike = (a == b) & (a >= 0)
         else:
-            kind, one = group([a, b], len(a))
-            a, b = a[one], b[one]
-            common = (words[a] * words[b]).sum(axis=1)
-            alike = (common / np.maximum(lengths[a] + lengths[b] - common, 1)).take(kind)
+            kind, one = group([np.minimum(a, b), np.maximum(a, b)], len(a))
+            alike = _jaccard(words, a[one], b[one]).take(kind)
         total[order[rows]] = np.bincount(first - rows[0], alike * (first != second), len(rows))
     return total
+
+
+def _jaccard(words: sparse.csr_array, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    lengths = np.diff(words.indptr)
+    both = lengths[a] + lengths[b]
+    cuts = np.flatnonzero(np.diff(np.cumsum(both) // _WORDS_AT_ONCE)) + 1
+    batches = np.split(np.arange(len(a)), cuts)
+    common = np.concatenate([(words[a[some]] * words[b[some]]).sum(axis=1) for some in batches])
+    return common / np.maximum(both - common, 1)
 
 
 @dataclass(frozen=True)

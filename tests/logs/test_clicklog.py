@@ -260,23 +260,35 @@ def test_a_bound_on_a_counter_is_a_number_even_if_it_spells_a_date():
         log.between(pd.Timestamp("2024-03-01"))
 
 
-def test_lists_that_stop_where_the_user_did_are_read_with_no_page():
+def logged(click, depth):
+    page, slot = np.nonzero(np.arange(click.shape[1]) < depth[:, None])
+    columns = {"page": page, "item": slot, "position": slot + 1, "click": click[page, slot]}
+    return pd.DataFrame(columns)
+
+
+@pytest.mark.parametrize(
+    ("slots", "batch", "ahead"), [(5, 1, 0), (20, 1, 1), (20, 4, 0), (40, 10, 0)]
+)
+def test_lists_that_stop_where_the_user_did_are_read_with_no_page(slots, batch, ahead):
     rng = np.random.default_rng(0)
-    click = rng.random((2000, 5)) < 0.2
-    goes_on = rng.random(click.shape) < np.where(click, 0.3, 0.85)
-    seen = np.c_[np.ones(2000, bool), goes_on.cumprod(axis=1)[:, :-1] > 0]
+    click = rng.random((4000, slots)) < 0.1
+    goes_on = rng.random(click.shape) < np.where(click, 0.3, 0.95)
+    read = 1 + goes_on.cumprod(axis=1).sum(axis=1)
+    click &= np.arange(slots) < read[:, None]
+    depth = np.ceil((read + ahead) / batch) * batch
 
-    def logged(rows):
-        page, slot = np.nonzero(rows)
-        return pd.DataFrame(
-            {"page": page, "item": slot, "position": slot + 1, "click": click[rows]}
-        )
-
-    log = ClickLog(logged(seen))
+    log = ClickLog(logged(click, depth))
     assert not {"page", "depth"} & set(log.frame)
-    assert "end at a click" in log.notes[0]
-    assert "page" in ClickLog(logged(seen), complete=True).frame
-    assert "page" in ClickLog(logged(seen[::-1])).frame
+    assert "end near a click" in log.notes[0]
+    assert "page" in ClickLog(logged(click, depth), complete=True).frame
+    assert "page" in ClickLog(logged(click, depth[::-1])).frame
+
+
+def test_short_lists_may_have_more_clicks_in_every_slot():
+    rng = np.random.default_rng(0)
+    depth = rng.choice([1, 2, 3, 4, 10], 20_000)
+    click = rng.random((20_000, 10)) < np.where(depth < 10, 0.6, 0.1)[:, None] / np.arange(1, 11)
+    assert "page" in ClickLog(logged(click, depth)).frame
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -285,3 +297,18 @@ def test_a_log_that_is_sorted_by_its_clicks_is_not_split(order):
     with pytest.raises(LogError, match="sorted by its clicks"):
         ClickLog(frame).split()
     assert len(ClickLog(frame.sample(frac=1, random_state=0)).split()[1]) == 400
+    with pytest.raises(LogError, match="sorted by its clicks"):
+        ClickLog(frame.assign(day=np.arange(2000) % 3)).split()
+    assert len(ClickLog(frame.assign(time=np.arange(2000) * 7 % 2000)).split()[1]) == 400
+
+
+@pytest.mark.parametrize("key", ["clicks", "CTR", "positions"])
+def test_a_sorted_report_is_not_split(key):
+    rng = np.random.default_rng(0)
+    shown, position = rng.integers(500, 5000, 300), rng.integers(1, 9, 300)
+    frame = pd.DataFrame({"item": range(300), "position": position, "impressions": shown})
+    frame["clicks"] = rng.binomial(shown, 0.3 / position)
+    frame = frame.assign(CTR=frame["clicks"] / shown, positions=position)
+    assert len(ClickLog(frame).split()[1]) == 60
+    with pytest.raises(LogError, match=f"sorted by its {key}"):
+        ClickLog(frame.sort_values(key)).split()
