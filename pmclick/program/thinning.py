@@ -12,9 +12,6 @@ from jax import Array
 from pmclick.program.quadrature import Counts, Integral, by_pair, integrate
 from pmclick.program.story import Context
 
-# A pair counts as sampled once if it has no more rows than this, as weights are seldom exact.
-_ONE_ROW = 1.25
-
 
 def as_sampled(counts: Counts, context: Context, k: float) -> tuple[Counts, Context]:
     """Return the skips that were kept, and the context that has k times the odds of a click."""
@@ -29,10 +26,9 @@ def selection(rows: Any, rate: Any, k: float) -> Any:
     """Return how many successes it tells of a pair that it is in the log, with so many kept rows.
 
     A pair that is rarely shown gets there in proportion to 1 + (k − 1)·CTR, whose slope on the log
-    scale is nearly the `rate` of clicks among kept rows. By Good and Turing's argument, as many
-    pairs are that rare as were sampled once.
+    scale is nearly the `rate` of clicks among kept rows. With more rows, that counts for less.
     """
-    return (rows < _ONE_ROW) * (1 - 1 / k) * rate
+    return (1 - 1 / k) * rate / jnp.maximum(rows, 1)
 
 
 def integrate_sampled(a: Array, b: Array, counts: Counts, context: Context, k: float) -> Integral:
