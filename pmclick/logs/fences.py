@@ -31,5 +31,8 @@ def is_stray(times: np.ndarray, least_gap: float = 0.0) -> np.ndarray:
     """Mark the times that lie further from the rest than the bulk of them is long."""
     some = times[:: len(times) // _TIMES_RANKED + 1]
     bulk = np.quantile(some, [_TAIL, 1 - _TAIL], method="inverted_cdf")
-    low, high = _fences(times, bulk, max(np.ptp(bulk), least_gap))
+    gap = max(np.ptp(bulk), least_gap)
+    if bulk[0] - gap <= times.min() and times.max() <= bulk[1] + gap:
+        return np.zeros(len(times), bool)
+    low, high = _fences(times, bulk, gap)
     return (times < low) | (times > high)

@@ -38,8 +38,11 @@ def summarise(spec: Spec, log: ClickLog, half_life: Any = None) -> Training:
     elif "time" in frame and (known := frame["time"].notna().to_numpy()).any():
         rows = slice(None) if known.all() else known
         times = clock(frame["time"])[rows]
-        shown = impressions(frame)[rows] + 1e-9 if "impressions" in frame else 1
-        time = float(np.average(times, weights=shown * ~is_stray(times)))
+        usual = ~is_stray(times)
+        if "impressions" in frame:
+            time = float(np.average(times, weights=(impressions(frame)[rows] + 1e-9) * usual))
+        else:
+            time = float(times.mean(where=usual))
     if "page" in frame:
         names = [*_ROLES_KEPT, *spec.columns, *["time"] * ("@period" in spec.columns)]
         kept = frame[frame.columns.intersection(names)]
