@@ -239,6 +239,16 @@ def test_what_if_covers_the_true_change(pbm, split, simulated):
     assert same[["change", "sd", "prob_better"]].tolist() == [0, 0, 0.5]
 
 
+def test_what_if_refuses_to_close_the_gaps_that_sampling_left(pbm, split):
+    frame = split("position")[1].to_frame().drop(columns="depth")
+    kept = frame.assign(weight=3 - 2 * frame["click"])[
+        (frame["click"] > 0) | (frame.index % 3 == 0)
+    ]
+    with pytest.raises(pc.LogError, match="rows were sampled"):
+        decide.what_if(pbm, kept, decide.rank(pbm, kept))
+    assert decide.what_if(pbm, kept, kept)["change"] == 0
+
+
 def test_what_if_freezes_the_opinion_of_an_unseen_pair(pbm):
     old = pd.DataFrame(
         {"query": [0], "item": "new", "position": 4, "impressions": 100, "weight": 2}

@@ -171,6 +171,8 @@ def test_same_domain_shifts_only_rows_that_share_a_domain_across_blocks():
         ("frm", "continuation", (0.5,)),
         ("ads", "depth", 5),
         ("frm", "tau", 0),
+        ("frm", "tau", "1"),
+        ("ads_with_organic", "rho", "high"),
         ("ads_with_organic", "rho", 2),
     ],
 )

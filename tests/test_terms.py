@@ -106,6 +106,22 @@ def test_a_number_keeps_its_scale_beside_placeholders_and_rounding():
     assert standardised([0] * 999 + [1], [1]) > 30
 
 
+def test_many_numbers_give_the_sum_of_their_own_terms():
+    rng, names = np.random.default_rng(0), tuple("abcdefg")
+    frame = pd.DataFrame(rng.normal(5, 3, (50, 7)), columns=names).mask(rng.random((50, 7)) < 0.1)
+    rows = Rows.of(log := pc.ClickLog(frame.assign(item=1, position=1)))
+    sites = {f"{name}_{part}": rng.normal() for name in names for part in ("slope", "missing")}
+
+    features = pc.terms.Features(names)
+    together, apart = features.bind(log), pc.terms.Sum(features.each(log))
+    assert (len(together.terms), repr(together)) == (1, repr(apart))
+    values = {s.name: s.encode(rows, s.learn(rows)) for s in together.inputs + apart.inputs}
+    scope = pc.terms.Scope(sites | values)
+    np.testing.assert_allclose(together.logits(scope), apart.logits(scope), atol=1e-5)
+    by_part, last = together.terms[0].logits_by_part(scope), apart.terms[-1]
+    np.testing.assert_allclose(by_part[repr(last)], last.logits(scope), atol=1e-5)
+
+
 def test_a_feature_that_is_named_as_an_id_holds_labels():
     log = pc.ClickLog(pd.DataFrame({"item": 1, "position": 1, "shopId": [1, 2], "bid": [1, 2]}))
     kinds = [type(term).__name__ for term in pc.terms.Features(("shopId", "bid")).bind(log).terms]

@@ -9,7 +9,7 @@ from pmclick.decide.candidates import hashes
 from pmclick.decide.draws import chunks, share, summarised, unplaced_draws
 from pmclick.decide.values import Worth, goes_by_row_order
 from pmclick.logs import ClickLog, LogError, as_log, read_log
-from pmclick.logs.collapse import impressions
+from pmclick.logs.collapse import codes, impressions, varies_within
 from pmclick.logs.pages import last_positions
 from pmclick.posterior.noise import DRAWS
 from pmclick.terms.logged_rank import PAIR, logged_positions
@@ -37,6 +37,11 @@ def what_if(
     for name in ("impressions", "weight"):
         if (name in old.frame) != (name in new.frame):
             raise LogError(f"Only one log has {name!r}, so their totals would not compare.")
+    if _closes_sampled_gaps(old, new):
+        raise LogError(
+            "The log's rows were sampled, and the new log moves those that are left to the top, "
+            "which would pass for a gain. Rearrange whole pages."
+        )
     if goes_by_row_order(value):
         raise ValueError("Two logs have different rows. Give the value as a column or by item.")
 
@@ -81,6 +86,14 @@ def _rearranged(old: ClickLog, new_log: Any) -> ClickLog:
     if "page" not in new.frame:
         return as_log(new_log, clicks=False)
     return new.assign(depth=last_positions(new.table, new.lists))
+
+
+def _closes_sampled_gaps(old: ClickLog, new: ClickLog) -> bool:
+    if not ({"page", "weight"} <= set(new.frame) and len(new) == len(old)):
+        return False
+    sizes, total = np.diff(new.lists.starts), new.frame["position"].sum()
+    is_closed = total == (sizes * (sizes + 1) // 2).sum() < old.frame["position"].sum()
+    return is_closed and varies_within(new.table["weight"], codes(new.frame["page"]))
 
 
 def _showings(log: ClickLog) -> np.ndarray:

@@ -15,6 +15,7 @@ from pmclick.program import story
 from pmclick.program.design import encode
 from pmclick.program.spec import RELEVANCE, Spec
 from pmclick.terms import Scope
+from pmclick.terms.features import Numerics
 from pmclick.terms.rows import Rows
 
 _ROWS = 2048
@@ -25,8 +26,12 @@ class _Contributions:
     spec: Spec
 
     def __call__(self, scope: Scope) -> tuple[dict[str, Array], Array, Array]:
-        spec = self.spec
-        terms = {repr(term): term.logits(scope) for term in spec.relevance.terms if term.inputs}
+        spec, terms = self.spec, {}
+        for term in spec.relevance.terms:
+            if isinstance(term, Numerics):
+                terms |= term.logits_by_part(scope)
+            elif term.inputs:
+                terms[repr(term)] = term.logits(scope)
         a, b = story.beta_priors(spec, scope, scope.values["@top"])[RELEVANCE]
         examined = story.context(spec, scope, story.curve(spec, scope, scope.values["@level"])).high
         shape = scope.values["@rows"].shape

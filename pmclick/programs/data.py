@@ -73,7 +73,7 @@ class Coding(NamedTuple):
     @classmethod
     def learn(cls, counts: ClickLog, features: tuple[str, ...], *, pages: bool) -> "Coding":
         rows, block = Rows.of(counts), ("block",) * ("block" in counts.frame)
-        terms = Features(features).bind(counts).terms
+        terms = Features(features).each(counts)
         numeric = [term.column for term in terms if isinstance(term, Numeric)]
         names = ["query", "item", "pair", *block, *(f for f in features if f not in numeric)]
         return cls(

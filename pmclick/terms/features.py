@@ -1,7 +1,7 @@
 """Terms in the log's other columns: numbers, categories and text."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
@@ -14,7 +14,7 @@ from pmclick.logs.columns import OUTCOMES, is_id
 from pmclick.logs.frames import without_bytes
 from pmclick.logs.numerals import holds_numbers
 from pmclick.terms.base import Sum, Term, names
-from pmclick.terms.inputs import Category, Input, Number, Words
+from pmclick.terms.inputs import Category, Input, Number, Numbers, Words
 from pmclick.terms.scope import Scope
 from pmclick.terms.words import are_phrases
 
@@ -23,6 +23,7 @@ type Penalty = Literal["normal", "laplace"]
 # Fewer levels than this say too little about their own spread to learn it.
 _LEVELS_TO_POOL = 12
 _COEFFICIENT_SD = 0.5
+_MANY_NUMBERS = 6
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,12 +37,38 @@ class Numeric(Term):
     def inputs(self) -> tuple[Input, ...]:
         return (Number((self.column,)),)
 
+    def coefficients(self, scope: Scope) -> list[Array]:
+        prior = (dist.Normal if self.prior == "normal" else dist.Laplace)(0.0, _COEFFICIENT_SD)
+        return [scope.sample(f"{self.column}_{part}", prior) for part in ("slope", "missing")]
+
     def logits(self, scope: Scope) -> Array:
-        family = dist.Normal if self.prior == "normal" else dist.Laplace
-        values = scope.value(self.inputs[0])
-        slope = scope.sample(f"{self.column}_slope", family(0.0, _COEFFICIENT_SD))
-        missing = scope.sample(f"{self.column}_missing", family(0.0, _COEFFICIENT_SD))
+        (slope, missing), values = self.coefficients(scope), scope.value(self.inputs[0])
         return slope * values[..., 0] + missing * values[..., 1]
+
+
+@dataclass(frozen=True, repr=False)
+class Numerics(Term):
+    """Many `Numeric` terms as one product, which is faster to trace and to run."""
+
+    parts: tuple[Numeric, ...]
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return (Numbers(tuple(part.column for part in self.parts)),)
+
+    def _coefficients(self, scope: Scope) -> Array:
+        return jnp.stack([value for part in self.parts for value in part.coefficients(scope)])
+
+    def logits(self, scope: Scope) -> Array:
+        return scope.value(self.inputs[0]) @ self._coefficients(scope)
+
+    def logits_by_part(self, scope: Scope) -> dict[str, Any]:
+        each = scope.value(self.inputs[0]) * self._coefficients(scope)
+        sums = jnp.unstack(each[..., ::2] + each[..., 1::2], axis=-1)
+        return dict(zip(map(repr, self.parts), sums, strict=True))
+
+    def __repr__(self) -> str:
+        return repr(Sum(self.parts))
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,7 +121,14 @@ class Features(Term):
             raise ValueError(f"prior is 'normal' or 'laplace', not {self.prior!r}.")
 
     def bind(self, log: ClickLog) -> Term:
-        return Sum(tuple(self._term(log, column) for column in self.columns))
+        parts = self.each(log)
+        numeric = tuple(part for part in parts if isinstance(part, Numeric))
+        if len(numeric) < _MANY_NUMBERS:
+            return Sum(parts)
+        return Sum((Numerics(numeric), *(part for part in parts if part not in numeric)))
+
+    def each(self, log: ClickLog) -> tuple[Term, ...]:
+        return tuple(self._term(log, column) for column in self.columns)
 
     def logits(self, scope: Scope) -> float:
         return 0.0

@@ -187,6 +187,22 @@ class Number(Input):
 
 
 @dataclass(frozen=True)
+class Numbers(Input):
+    """The floats of a `Number` for each column, side by side."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (2 * len(self.columns),)
+
+    def learn(self, rows: Rows) -> pd.DataFrame:
+        return pd.concat([Number((name,)).learn(rows) for name in self.columns], ignore_index=True)
+
+    def encode(self, rows: Rows, state: pd.DataFrame) -> Values:
+        each = enumerate(self.columns)
+        return np.concatenate([Number((c,)).encode(rows, state[n : n + 1]) for n, c in each], -1)
+
+
+@dataclass(frozen=True)
 class Bag(Input):
     """A set of labels for each row. Looking it up sums their effects."""
 
