@@ -26,7 +26,7 @@ class _Contributions:
     spec: Spec
 
     def __call__(self, scope: Scope) -> tuple[dict[str, Array], Array, Array]:
-        spec, terms = self.spec, {}
+        spec, terms = self.spec, dict[str, Array | float]()
         for term in spec.relevance.terms:
             if isinstance(term, Numerics):
                 terms |= term.logits_by_part(scope)
