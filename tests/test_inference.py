@@ -194,6 +194,27 @@ def test_pairs_that_were_sampled_once_give_the_true_mean():
     np.testing.assert_allclose(np.exp(found.log_likelihood), [clicked, 1 - clicked], rtol=0.1)
 
 
+@pytest.mark.parametrize("sampled", ["skips of a few queries", "steeper pages", "by conversion"])
+def test_weights_that_bear_on_an_outcome_keep_their_proportions(sampled):
+    rng, page = np.random.default_rng(0), np.arange(60_000) // 2
+    frame = pd.DataFrame({"query": page // 3, "item": [0, 1] * 30_000, "position": [1, 2] * 30_000})
+    tilt = 0.1 * (page % 2) * (3 - 2 * frame["position"]) * (sampled == "steeper pages")
+    frame["click"] = rng.random(len(frame)) < 0.2 + tilt
+    frame["conversion"] = frame["click"] & (rng.random(len(frame)) < 0.1)
+    is_thinned = {
+        "skips of a few queries": (frame["query"] < 500) & ~frame["click"],
+        "steeper pages": page % 2 == 1,
+        "by conversion": ~frame["conversion"] & (frame["click"] | (rng.random(len(frame)) < 0.9)),
+    }[sampled]
+    kept = frame.assign(weight=1 + 2 * is_thinned)[~is_thinned | (rng.random(len(frame)) < 1 / 3)]
+    log = pc.ClickLog(kept)
+    counts = summarise(pc.PBM().bind(log), log).counts.frame
+    for name in "click", "conversion":
+        scale = counts.groupby("position")[name].sum() / counts["impressions"].sum()
+        weighted = (kept[name] * kept["weight"]).groupby(kept["position"]).sum()
+        np.testing.assert_allclose(scale, weighted / kept["weight"].sum())
+
+
 def test_weights_that_ignore_the_clicks_leave_rare_pairs_their_evidence():
     frame = pc.simulate.position(4000, queries=4000, depth=3).log.to_frame()
     frame["bucket"] = frame["page"].astype(int) % 5 == 0

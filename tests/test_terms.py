@@ -99,6 +99,9 @@ def test_a_number_keeps_its_scale_beside_placeholders_and_rounding():
     np.testing.assert_allclose(found, [-1, 1, 0], atol=0.06)
     np.testing.assert_allclose(standardised(np.r_[x, [-9999] * 3000], [1]), 1, atol=0.06)
     assert standardised(x, [99_999]) == 0
+    assert standardised([0, 1, 2, 3] * 9, [30]) > 20
+    assert standardised([1, 2, 3, 4, 5, 998, 999] * 9, [5]) > 1
+    assert (standardised([0, 1, 2, 3, 49, 99] * 9, [49, 99]) > 0).all()
     assert standardised([0] * 960 + [10, 20, 30] * 12 + [99_999] * 4, [30]) > 6
     assert standardised([0] * 900 + [5] * 92 + [50] * 8, [50]) > 10
     np.testing.assert_allclose(standardised(x * 1e-200, [3e-199]), standardised(x, [30]))
@@ -124,8 +127,8 @@ def test_many_numbers_give_the_sum_of_their_own_terms():
 
 def test_a_feature_that_is_named_as_an_id_holds_labels():
     log = pc.ClickLog(pd.DataFrame({"item": 1, "position": 1, "shopId": [1, 2], "bid": [1, 2]}))
-    kinds = [type(term).__name__ for term in pc.terms.Features(("shopId", "bid")).bind(log).terms]
-    assert kinds == ["Categorical", "Numeric"]
+    terms = pc.terms.Features(("shopId", "bid", "ctr_by_id")).each(log.assign(ctr_by_id=0.1))
+    assert [type(term).__name__ for term in terms] == ["Categorical", "Numeric", "Numeric"]
 
 
 def test_a_short_period_after_a_gap_is_not_stray():

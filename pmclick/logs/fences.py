@@ -3,28 +3,38 @@
 import numpy as np
 
 _TAIL = 0.05
+_MOST_CODES, _WIDTHS = 3, 10
 _TIMES_RANKED = 200_000
 
 
 def _fences(values: np.ndarray, bulk: np.ndarray, gap: float) -> np.ndarray:
-    """Return the limits in the first such gap below `bulk` and above it, which may be the end."""
+    """Return the limits in the first such gap below `bulk` and above it, or far past the ends."""
     limits = np.empty(2)
     for side, sign in enumerate((-1, 1)):
         beyond = sign * (values - bulk[side])
         steps = np.r_[0, np.unique(beyond[beyond > 0])]
-        last = np.argmax(np.diff(steps, append=np.inf) > gap)
-        limits[side] = bulk[side] + sign * (steps[last] + gap)
+        is_gap = np.diff(steps) > gap
+        # Later values may well outgrow these, so only a huge one is a new placeholder.
+        reach = steps[is_gap.argmax()] + gap if is_gap.any() else steps[-1] + 10 * gap
+        limits[side] = bulk[side] + sign * reach
     return limits
 
 
-def number_fences(values: np.ndarray) -> np.ndarray:
-    """Each distinct value counts once, since a placeholder may fill most of a column."""
-    values = np.unique(values)
-    if len(values) < 3:
+def number_fences(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Placeholders are few among the rows, or else among the distinct values."""
+    distinct = np.unique(values)
+    if len(distinct) < 3:
         return np.array([-np.inf, np.inf])
-    trimmed = int(np.ceil(_TAIL * len(values)))
-    bulk = values[[trimmed, -1 - trimmed]]
-    return _fences(values, bulk, 10 * max(np.ptp(bulk), np.diff(values).min()))
+    step, limits = np.diff(distinct).min(), []
+    # One value that is wrongly taken for missing still gets an effect. Several would share it.
+    for few, widths in (1, _WIDTHS), (min(_MOST_CODES, len(distinct) // 3), 10 * _WIDTHS):
+        bulk = distinct[[few, -1 - few]]
+        limits.append(_fences(distinct, bulk, widths * max(np.ptp(bulk), step)))
+    bulk = np.quantile(values, [_TAIL, 1 - _TAIL], method="inverted_cdf", weights=weights)
+    if np.ptp(bulk):
+        limits.append(_fences(distinct, bulk, _WIDTHS * np.ptp(bulk)))
+    low, high = np.transpose(limits)
+    return np.array([low.max(), high.min()])
 
 
 def is_stray(times: np.ndarray, least_gap: float = 0.0) -> np.ndarray:

@@ -63,7 +63,11 @@ def _is_cut_short(table: Table, lists: Lists) -> bool:
         excess = np.diff(np.log(ending / longer), axis=1)[:, 0]
         precision = compared / (1 / ending + 1 / longer).sum(axis=1)
         total, weight = (precision * excess).sum(), precision.sum()
-        return bool(total > max(np.log(_PILE_UP) * weight, _STANDARD_ERRORS * weight**0.5))
+        # Lists of other lengths may just have a steeper curve, so the clicks must really rise.
+        rises = (precision * np.diff(np.log(ending), axis=1)[:, 0]).sum() > 0
+        return bool(
+            rises and total > max(np.log(_PILE_UP) * weight, _STANDARD_ERRORS * weight**0.5)
+        )
 
     return any(map(is_piled, _ROWS_LOADED))
 

@@ -56,7 +56,7 @@ def summarise(spec: Spec, log: ClickLog, half_life: Any = None) -> Training:
     if spec.weighs(log):
         # The rows of a page must keep one weight if its clicks are modelled together.
         unit = [name for name in spec.unit if name in log.frame] if spec.factors else ["query"]
-        weight = effective_weights(log.frame, unit, thinned=spec.thinning > 1)
+        weight = effective_weights(log.frame, unit, spec.named, thinned=spec.thinning > 1)
     return Training(collapse(log, spec.kept(log), spec.reads, weight), pages, time, dated)
 
 

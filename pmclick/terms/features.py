@@ -138,7 +138,7 @@ class Features(Term):
             raise LogError(f"{name!r} follows from the click, so it cannot be a feature.")
         log.require(name, "it is named in features")
         column = log.frame[name]
-        if holds_numbers(column) and not is_id(name):
+        if holds_numbers(column) and not (is_id(name) and (column.dropna() % 1 == 0).all()):
             return Numeric(name, self.prior)
         if column.dtype.kind in "mM":
             raise LogError(

@@ -162,7 +162,7 @@ class Number(Input):
         if not known.any():
             raise LogError(f"Feature {self.columns[0]!r} has no values. Leave it out.")
         values, weights = values[known], rows.impressions[known]
-        low, high = number_fences(values)
+        low, high = number_fences(values, weights)
         usual = (low <= values) & (values <= high)
         values, weights = values[usual], weights[usual]
         mean, width = np.average(values, weights=weights), np.ptp(values)

@@ -284,6 +284,13 @@ def test_lists_that_stop_where_the_user_did_are_read_with_no_page(slots, batch, 
     assert "page" in ClickLog(logged(click, depth[::-1])).frame
 
 
+def test_long_lists_may_have_a_steeper_curve():
+    rng = np.random.default_rng(0)
+    depth = rng.choice([10, 20], 20_000)
+    click = rng.random((20_000, 20)) < 0.3 / np.arange(1, 21) ** (0.07 * depth[:, None])
+    assert "page" in ClickLog(logged(click, depth)).frame
+
+
 def test_short_lists_may_have_more_clicks_in_every_slot():
     rng = np.random.default_rng(0)
     depth = rng.choice([1, 2, 3, 4, 10], 20_000)
