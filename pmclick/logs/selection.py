@@ -23,8 +23,6 @@ NO_PAGE = "The rows are read with no page, since what is left of one would give 
 
 def why_incomplete(table: Table, lists: Lists) -> str | None:
     """Return a note if rows seem to have been left out of pages by what was clicked."""
-    if "click" not in table:
-        return None
     if "weight" in table and _is_thinned(table, lists):
         return f"Skips weigh more than the clicks on their page, so some were left out. {NO_PAGE}"
     if "impressions" not in table and _is_cut_short(table, lists):

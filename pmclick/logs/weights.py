@@ -43,16 +43,15 @@ def matter(frame: pd.DataFrame, read: Iterable[str]) -> bool:
     if not _varies(frame):
         return False
     weight, clicks, skips = _outcomes(frame)
-    columns = (name for name in read if name in frame)
-    strata = {n: pd.factorize(codes(frame[n]), use_na_sentinel=False)[0] for n in columns}
-    strata = {name: each for name, each in strata.items() if not varies_within(weight, each)}
-    ids = [strata.pop(name) for name in ("query", "item") if name in strata]
-    if any(each.max() < _FEW_STRATA for each in strata.values()):
+    levels = ((name, _groups(frame, [name])) for name in read if name in frame)
+    strata = {name: each for name, each in levels if not varies_within(weight, each)}
+    ids = [name for name in ("query", "item") if name in strata]
+    if any(each.max() < _FEW_STRATA for name, each in strata.items() if name not in ids):
         return False
     if not ids:
         return True
     # With one page to an id, a weight that follows the clicks would look the same.
-    slot = group([ids[0], codes(frame["position"])], len(frame))[0]
+    slot = _groups(frame, [ids[0], "position"])
     mixed = (np.bincount(slot, clicks) > 0) & (np.bincount(slot, skips) > 0)
     return bool(mixed.sum() < _SLOTS_THAT_SHOW_STRATA)
 

@@ -4,8 +4,6 @@ Weighted counts alone would show a rare pair either one click or k skips, which 
 spread between pairs. These gradients average to zero at the truth even if k is wrong.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -22,7 +20,7 @@ def as_sampled(counts: Counts, context: Context, k: float) -> tuple[Counts, Cont
     return counts._replace(skips=counts.skips / k), context
 
 
-def selection(rows: Any, rate: Any, k: float) -> Any:
+def _selection(rows: Array, rate: Array, k: float) -> Array:
     """Return how many successes it tells of a pair that it is in the log, with so many kept rows.
 
     A pair that is rarely shown gets there in proportion to 1 + (k − 1)·CTR, whose slope on the log
@@ -32,12 +30,12 @@ def selection(rows: Any, rate: Any, k: float) -> Any:
 
 
 def integrate_sampled(a: Array, b: Array, counts: Counts, context: Context, k: float) -> Integral:
-    """Do as `integrate` does. The posterior leaves out `selection`, to suit later showings."""
+    """Do as `integrate` does. The posterior leaves out `_selection`, to suit later showings."""
     counts, context = as_sampled(counts, context, k)
     rows = (counts.clicks + counts.skips)[None]
     expected = rows * context.probability((a / (a + b))[counts.pair])
     rows, expected = (total[0] for total in by_pair(counts.pair, len(a), rows, expected))
-    gain = selection(rows, expected / (rows + 1e-9), k)
+    gain = _selection(rows, expected / (rows + 1e-9), k)
     result = integrate(a + gain, b, counts, context)
     beta = result.concentration / (1 + jnp.exp(result.location))
     alpha = beta * jnp.exp(result.location)
